@@ -1,0 +1,1 @@
+"""Aspects, settings, errors and storage: what every other layer shares."""

@@ -1,0 +1,86 @@
+"""Typed settings. Their values come from a preset, and then from the user."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from mctg.core.errors import MctgError, unknown
+
+
+class Settings(BaseModel):
+    """Frozen values that refuse unknown names."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], owner: str) -> Self:
+        """Validate `values`; an error names `owner` and the setting at fault."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = ".".join(map(str, problem["loc"]))
+            if problem["type"] == "extra_forbidden":
+                raise unknown(f"{owner} setting", name, cls.model_fields) from error
+            reason = problem["msg"].removeprefix("Value error, ")
+            where = f"{owner}.{name} = {problem['input']!r}" if name else f"for {owner}"
+            raise MctgError(f"Bad setting {where}: {reason}.") from error
+
+    def updated(self, owner: str, /, **values: Any) -> Self:
+        """A copy with those of `values` that are not None."""
+        given = {name: value for name, value in values.items() if value is not None}
+        return self.parse(self.model_dump() | given, owner)
+
+
+class MethodSettings(Settings):
+    """What every method has."""
+
+    backbone: str = Field("distilbert/distilgpt2", description="hub id or folder")
+    max_tokens: int = Field(64, ge=1, description="training texts are cut here")
+    end_token: bool = Field(True, description="teach uncut texts to end")
+
+
+class LoopSettings(Settings):
+    """What the training loop reads."""
+
+    learning_rate: float = Field(1e-3, gt=0, description="peak rate of AdamW")
+    epochs: int = Field(1, ge=1, description="passes over the text")
+    max_updates: int = Field(0, ge=0, description="cap on updates; 0 is none")
+    batch_size: int = Field(16, ge=1, description="texts an update")
+    warmup: float = Field(0.1, ge=0, lt=1, description="share of updates with a rising rate")
+    weight_decay: float = Field(0.01, ge=0, description="not on biases or norm gains")
+    clip: float = Field(1.0, gt=0, description="largest gradient norm")
+    validation: float = Field(0.05, ge=0, le=0.5, description="share of rows kept out")
+    precision: Literal["auto", "float32", "bfloat16"] = Field(
+        "auto", description="auto is bfloat16 where the hardware has it"
+    )
+
+
+class JudgeSettings(LoopSettings):
+    """How a judge is trained. `validation` is the share on which its accuracy is measured."""
+
+    model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    max_tokens: int = Field(64, ge=1)
+    validation: float = Field(0.15, gt=0, le=0.5)
+
+
+class GenerationSettings(Settings):
+    """How texts are sampled, and how many a benchmark asks for."""
+
+    max_tokens: int = Field(64, ge=1, description="counting the opening")
+    stop_at_end: bool = True
+    top_k: int = Field(200, ge=1)
+    top_p: float = Field(1.0, gt=0, le=1)
+    temperature: float = Field(1.0, gt=0)
+    repetition_penalty: float = Field(1.0, ge=1)
+    no_repeat_ngram: int = Field(0, ge=0, description="no n-gram of this size twice; 0 is off")
+    precision: Literal["float32", "bfloat16"] = "float32"
+    openings: tuple[str, ...] = Field(("",), min_length=1)
+    samples: int = Field(1, ge=1, description="least texts for a combination and opening")
+    texts_per_side: int = Field(400, ge=0, description="least texts for a side of a split")
+
+
+class PerplexitySettings(Settings):
+    model: str = "openai-community/gpt2"
+    shown: Literal["perplexity", "corpus_perplexity"] = "corpus_perplexity"

@@ -1,0 +1,109 @@
+"""Labelled texts, and how to divide them without a leak."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from mctg.core.grid import Combination, Grid
+from mctg.core.hashing import digest
+
+
+def canonical(text: str) -> str:
+    """The form in which two texts count as the same: letter case and spacing aside."""
+    return " ".join(text.casefold().split())
+
+
+@dataclass(frozen=True, repr=False)
+class Corpus:
+    """Texts with their combinations. Rows that share a group are never parted."""
+
+    grid: Grid
+    texts: tuple[str, ...]
+    combinations: tuple[Combination, ...]
+    groups: tuple[str, ...]
+
+    @classmethod
+    def build(
+        cls,
+        grid: Grid,
+        texts: Sequence[str],
+        combinations: Sequence[Combination],
+        groups: Sequence[str] = (),
+    ) -> "Corpus":
+        """Join rows that repeat a text or share a non-empty entry of `groups`."""
+        names = [digest(canonical(text)) for text in texts]
+        joined = DisjointSet(names)
+        first: dict[str, str] = {}
+        for name, group in zip(names, groups):
+            if group:
+                joined.merge(name, first.setdefault(group, name))
+        # Naming a group after its content keeps divisions independent of the order of rows.
+        group_of: dict[str, str] = {}
+        for members in joined.subsets():
+            group_of |= dict.fromkeys(members, min(members))
+        return cls(grid, tuple(texts), tuple(combinations), tuple(group_of[n] for n in names))
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def __repr__(self) -> str:
+        return f"Corpus({len(self)} texts, {len(self.counts)} combinations)"
+
+    @cached_property
+    def counts(self) -> Counter[Combination]:
+        return Counter(self.combinations)
+
+    @cached_property
+    def cells(self) -> tuple[Combination, ...]:
+        """The combinations that have text, in the grid's order."""
+        return tuple(sorted(self.counts, key=self.grid.indices))
+
+    @cached_property
+    def digest(self) -> str:
+        grid = (list(self.grid.aspects), self.grid.to_json())
+        return digest(grid, self.texts, self.combinations, self.groups)
+
+    def rows_by_combination(self) -> dict[Combination, list[int]]:
+        rows: dict[Combination, list[int]] = {cell: [] for cell in self.cells}
+        for row, combination in enumerate(self.combinations):
+            rows[combination].append(row)
+        return rows
+
+    def take(self, rows: Iterable[int]) -> "Corpus":
+        kept = list(rows)
+        return replace(
+            self,
+            texts=tuple(self.texts[i] for i in kept),
+            combinations=tuple(self.combinations[i] for i in kept),
+            groups=tuple(self.groups[i] for i in kept),
+        )
+
+    def only(self, combinations: Collection[Combination]) -> "Corpus":
+        wanted = set(combinations)
+        return self.take(i for i, c in enumerate(self.combinations) if c in wanted)
+
+    def divide(self, share: float, seed: int = 0) -> tuple["Corpus", "Corpus"]:
+        """(the rest, about `share` of each cell), by whole groups. No cell leaves the rest."""
+        members: dict[str, Counter[Combination]] = defaultdict(Counter)
+        for group, combination in zip(self.groups, self.combinations):
+            members[group][combination] += 1
+        met: Counter[Combination] = Counter()
+        taken: Counter[Combination] = Counter()
+        held_out = set()
+        # Large groups go first, so that the small ones can even out what they leave.
+        for group in sorted(members, key=lambda g: (-members[g].total(), digest(seed, share, g))):
+            cells = members[group]
+            met.update(cells)
+            need = sum(
+                n * (share * met[c] - taken[c] - n / 2) / self.counts[c] for c, n in cells.items()
+            )
+            if need > 0 and all(taken[c] + n < self.counts[c] for c, n in cells.items()):
+                held_out.add(group)
+                taken.update(cells)
+        return (
+            self.take(i for i, group in enumerate(self.groups) if group not in held_out),
+            self.take(i for i, group in enumerate(self.groups) if group in held_out),
+        )

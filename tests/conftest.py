@@ -1,0 +1,109 @@
+import json
+from dataclasses import dataclass
+
+import pytest
+import torch
+from hypothesis import settings
+
+import mctg
+from mctg.cli.main import main
+from mctg.core.presets import Preset
+from mctg.lm.backbone import Backbone
+from mctg.lm.tiny import BACKBONES, save_tiny_model
+from mctg.methods.recipe import Recipe
+from tests.helpers import records_of, write_lines
+
+settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread():
+    """Tiny models gain nothing from threads, and subprocesses must round as this one does."""
+    torch.set_num_threads(1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setenv("MKL_NUM_THREADS", "1")
+        yield
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """Seventeen texts for each of the sample's twelve combinations."""
+    return mctg.load("sample").corpus.divide(0.1)[1]
+
+
+@pytest.fixture(scope="session")
+def table(corpus, tmp_path_factory):
+    return write_lines(tmp_path_factory.mktemp("data") / "reviews.jsonl", records_of(corpus))
+
+
+@pytest.fixture(scope="session")
+def models(corpus, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    return {k: save_tiny_model(k, folder / k, corpus.texts) for k in (*BACKBONES, "bert")}
+
+
+@pytest.fixture(params=BACKBONES)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def backbone(models, kind):
+    return Backbone(models[kind], "cpu")
+
+
+@pytest.fixture(scope="session")
+def tiny(models):
+    """Options that make a benchmark of trained methods take a second or two."""
+    return {
+        "backbone": models["gpt2"],
+        "max_tokens": 16,
+        "max_updates": 4,
+        "precision": "float32",
+        "generation.max_tokens": 12,
+        "generation.texts_per_side": 12,
+        "judge.model": models["bert"],
+        "judge.max_updates": 4,
+        "judge.precision": "float32",
+        "perplexity.model": models["gpt2"],
+    }
+
+
+@pytest.fixture
+def recipe(models, tiny):
+    def make(name, kind="gpt2", **options):
+        chosen = {"backbone": models[kind], "encoder": models["bert"]}
+        return Recipe.from_preset(name, Preset.load("small", tiny, chosen, {name: options}))
+
+    return make
+
+
+@pytest.fixture
+def build(recipe, corpus):
+    """An untrained method."""
+    return lambda *names, **options: recipe(*names, **options).build(corpus.grid, "cpu")
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return Ran(stop.value.code, *capsys.readouterr())
+
+    return run
