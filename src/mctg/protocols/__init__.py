@@ -1,0 +1,1 @@
+"""The ways to divide combinations into seen and unseen."""
