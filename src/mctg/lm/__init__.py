@@ -1,0 +1,1 @@
+"""The backbone: loading, prefixes, likelihoods and the sampler."""

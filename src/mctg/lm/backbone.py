@@ -1,0 +1,218 @@
+"""A causal language model, as the methods see it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from mctg.core.errors import MctgError
+from mctg.lm.batching import Tokens, by_length, pad_vectors
+from mctg.lm.device import pick_device
+from mctg.lm.kernels import head_nll
+from mctg.lm.loading import ModelRef
+from mctg.lm.prefix import Prefix
+from mctg.lm.stream import Stream
+
+_PASS_POSITIONS = 2048
+
+
+class Backbone(nn.Module):
+    """A frozen causal model with its tokenizer. It builds prefixes and scores text after them."""
+
+    def __init__(self, model: str | ModelRef, device: str = "auto") -> None:
+        super().__init__()
+        self.ref = ModelRef.resolve(model) if isinstance(model, str) else model
+        self.model: Any = self.ref.load_model(AutoModelForCausalLM, pick_device(device))
+        self.model.requires_grad_(False)
+        self.tokenizer = self.ref.load(AutoTokenizer)
+        self.dropout = False
+        self._second_order = False
+        config = self.model.config
+        self.end: int = self.tokenizer.eos_token_id
+        self.start: int = _first(self.tokenizer.bos_token_id, self.end)
+        self.width: int = self.model.get_input_embeddings().embedding_dim
+        # Past a sliding window the prefix would drop out of sight, so the window is the limit.
+        limits = (getattr(config, k, None) for k in ("max_position_embeddings", "sliding_window"))
+        self.context: int = min((limit for limit in limits if limit), default=2**20)
+        self.eval()
+        self.slot_shape = self._check_model()
+        """(2 * layers, key-value heads, head width)."""
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self.model.device)
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and self.dropout)
+
+    def encode(
+        self, texts: Sequence[str], max_tokens: int | None = None, end_token: bool = False
+    ) -> list[list[int]]:
+        """Token ids, cut to `max_tokens`. With `end_token`, only uncut texts get one."""
+        if not texts:
+            return []
+        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+        return [
+            ids[:max_tokens]
+            if max_tokens and len(ids) > max_tokens
+            else ids + [self.end] * end_token
+            for ids in self.tokenizer(list(texts), **options)["input_ids"]
+        ]
+
+    def decode(self, tokens: Tokens) -> str:
+        return str(self.tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
+
+    def embed(self, tokens: Tokens | Tensor) -> Tensor:
+        ids = torch.as_tensor(tokens, dtype=torch.long, device=self.device)
+        embeddings: Tensor = self.model.get_input_embeddings()(ids)
+        return embeddings
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """Next-token logits from last-layer states."""
+        logits: Tensor = self.model.get_output_embeddings()(hidden)
+        config = self.model.config
+        if (scale := _logit_scale(config)) != 1:
+            logits = logits * scale
+        if cap := getattr(config, "final_logit_softcapping", None):
+            logits = cap * torch.tanh(logits / cap)
+        return logits.to(self.model.dtype)
+
+    def no_prefix(self, rows: int) -> Prefix:
+        """The start token alone."""
+        mask = torch.ones(rows, 0, dtype=torch.bool, device=self.device)
+        return Prefix([], mask, self.embed([self.start] * rows), mask.sum(1))
+
+    def token_prefix(self, controls: Sequence[Tokens]) -> Prefix:
+        """For each row: the start token, then these tokens."""
+        return self._input_prefix(self._embed_each([[self.start, *row] for row in controls]))
+
+    def soft_prefix(self, prompts: Sequence[Tensor] | Tensor) -> Prefix:
+        """For each row: the start token, then these [length, width] input embeddings."""
+        start = self.embed([self.start])
+        return self._input_prefix([torch.cat([start, row.to(start.dtype)]) for row in prompts])
+
+    def slot_prefix(self, slots: Tensor, take_positions: bool = False) -> Prefix:
+        """Learned keys and values, [row, slot, *slot_shape], followed by the start token."""
+        rows, length = slots.shape[:2]
+        mask = torch.ones(rows, length, dtype=torch.bool, device=self.device)
+        by_layer = slots.permute(2, 0, 3, 1, 4).unbind()
+        return Prefix(by_layer, mask, self.embed([self.start] * rows), mask.sum(1) * take_positions)
+
+    def stream(self, prefix: Prefix, room: int = 0) -> Stream:
+        """A stream that stands just before `prefix.lead`."""
+        return Stream(self.model.base_model, prefix.slots, prefix.mask, prefix.position, room)
+
+    def read(
+        self, prefix: Prefix, texts: Sequence[Tokens], layers: bool = False
+    ) -> tuple[Any, Tensor]:
+        """One pass over lead and text for each row of `prefix`: the output, and its mask.
+
+        The output at index t has read t tokens of the text.
+        """
+        return self._read_embedded(prefix, self._embed_each(texts), layers)
+
+    def token_nll(
+        self, prefix: Prefix, texts: Sequence[Tokens], rows: Sequence[int] | None = None
+    ) -> list[Tensor]:
+        """The NLL of each token of each non-empty text, after row `rows[i]` of `prefix`."""
+        rows = range(len(texts)) if rows is None else rows
+        inputs = self._embed_each([text[:-1] for text in texts])
+        order, states = [], []
+        for group in by_length([len(text) for text in texts], _PASS_POSITIONS):
+            shared = prefix.select([rows[i] for i in group])
+            output, mask = self._read_embedded(shared, [inputs[i] for i in group])
+            states.append(output.last_hidden_state[mask])
+            order += group
+        targets = torch.tensor([token for i in order for token in texts[i]], device=self.device)
+        nll = self._head_nll(torch.cat(states), targets).split([len(texts[i]) for i in order])
+        by_text = dict(zip(order, nll))
+        return [by_text[i] for i in range(len(texts))]
+
+    def nll(
+        self, prefix: Prefix, texts: Sequence[Tokens], rows: Sequence[int] | None = None
+    ) -> Tensor:
+        """Each text's NLL, summed over its tokens."""
+        return torch.stack([text.sum() for text in self.token_nll(prefix, texts, rows)])
+
+    def check_room(self, prefix_positions: int, text_tokens: int) -> None:
+        if prefix_positions + text_tokens > self.context:
+            raise MctgError(
+                f"{self.ref.name} has {self.context} positions, too few for a control of "
+                f"{prefix_positions} and a text of {text_tokens}. Shorten the control, or lower "
+                "max_tokens and generation.max_tokens."
+            )
+
+    @contextmanager
+    def second_order(self) -> Iterator[None]:
+        """Use only operations that can be differentiated twice; fused attention cannot be."""
+        attention = self.model.config._attn_implementation
+        self.model.set_attn_implementation("eager")
+        self._second_order = True
+        try:
+            yield
+        finally:
+            self._second_order = False
+            self.model.set_attn_implementation(attention)
+
+    def _embed_each(self, texts: Sequence[Tokens]) -> Sequence[Tensor]:
+        """One lookup for all, since each costs a vocabulary-sized gradient in a tuned model."""
+        flat = self.embed([token for text in texts for token in text])
+        return list(flat.split([len(text) for text in texts]))
+
+    def _input_prefix(self, inputs: Sequence[Tensor]) -> Prefix:
+        self.check_room(max(map(len, inputs)) - 1, 1)
+        padded, mask = pad_vectors([row[:-1] for row in inputs])
+        stream = self.stream(self.no_prefix(len(inputs)))
+        if not mask.any():
+            return self.no_prefix(len(inputs))
+        stream.feed(padded, mask)
+        return Prefix(stream.slots(), mask, torch.stack([row[-1] for row in inputs]), mask.sum(1))
+
+    def _read_embedded(
+        self, prefix: Prefix, texts: Sequence[Tensor], layers: bool = False
+    ) -> tuple[Any, Tensor]:
+        padded, mask = pad_vectors(texts)
+        mask = functional.pad(mask, (1, 0), value=True)
+        inputs = torch.cat([prefix.lead[:, None], padded], 1)
+        return self.stream(prefix).feed(inputs, mask, layers), mask
+
+    def _head_nll(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        head, config = self.model.get_output_embeddings(), self.model.config
+        plain = head.bias is None and not getattr(config, "final_logit_softcapping", None)
+        if plain and not self._second_order:
+            return head_nll(hidden * _logit_scale(config), head.weight, targets)
+        return functional.cross_entropy(self.logits(hidden), targets, reduction="none")
+
+    @torch.no_grad()
+    def _check_model(self) -> tuple[int, int, int]:
+        """Refuse a model whose own output a prefix and a stream do not reproduce."""
+        refusal = (
+            f"{self.ref.name} cannot be a backbone: it needs to be a causal model with an end "
+            "token and attention in every layer, such as GPT-2 or Llama"
+        )
+        kinds = set(getattr(self.model.config, "layer_types", None) or ())
+        if self.end is None or kinds - {"full_attention", "sliding_attention"}:
+            raise MctgError(f"{refusal}.")
+        tokens = [self.start, 1, 2, 3]
+        try:
+            prefix = self.token_prefix([tokens[1:3]])
+            ours = self.logits(self.read(prefix, [tokens[3:]])[0].last_hidden_state)
+            theirs = self.model(input_ids=torch.tensor([tokens], device=self.device)).logits[:, 2:]
+            [(heads, head_width)] = {(slot.shape[1], slot.shape[3]) for slot in prefix.slots}
+        except (AttributeError, TypeError, ValueError, IndexError) as error:
+            raise MctgError(f"{refusal} ({error}).") from error
+        if not torch.allclose(ours, theirs, rtol=1e-2, atol=1e-2):
+            raise MctgError(f"{refusal}.")
+        return len(prefix.slots), heads, head_width
+
+
+def _first(*values: Any) -> Any:
+    return next((value for value in values if value is not None), None)
+
+
+def _logit_scale(config: Any) -> float:
+    return (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", 0) or 1)

@@ -1,0 +1,46 @@
+"""Group sequences of unequal length so that little work is spent on padding."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+Tokens = Sequence[int]
+
+_PASS_OVERHEAD = 192  # One more pass costs about as much as this many padded positions.
+
+
+def by_length(lengths: Sequence[int], budget: int) -> list[list[int]]:
+    """Indices in groups of similar length, each at most `budget` positions once padded."""
+    order = sorted(range(len(lengths)), key=lambda i: -lengths[i])
+    groups: list[list[int]] = []
+    for done, row in enumerate(order):
+        longest = max(1, lengths[groups[-1][0]]) if groups else budget + 1
+        space = budget // longest - (len(groups[-1]) if groups else 0)
+        waste = (longest - lengths[row]) * min(space, len(order) - done)
+        if space > 0 and waste <= _PASS_OVERHEAD:
+            groups[-1].append(row)
+        else:
+            groups.append([row])
+    return groups
+
+
+def pad(rows: Sequence[Tokens], device: torch.device, fill: int = 0) -> tuple[Tensor, Tensor]:
+    """Right-padded ids, and a mask that is False at the padding."""
+    width = max(map(len, rows))
+    ids = torch.tensor([[*row, *[fill] * (width - len(row))] for row in rows], dtype=torch.long)
+    mask = torch.arange(width) < torch.tensor([len(row) for row in rows])[:, None]
+    return ids.to(device), mask.to(device)
+
+
+def pad_vectors(rows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """The same for [length, width] tensors, padded with zeros."""
+    lengths = torch.tensor([len(row) for row in rows], device=rows[0].device)
+    mask = torch.arange(max(map(len, rows)), device=lengths.device) < lengths[:, None]
+    flat = torch.cat(list(rows))
+    return flat.new_zeros(*mask.shape, flat.shape[1]).index_put((mask,), flat), mask
+
+
+def masked_mean(states: Tensor, mask: Tensor) -> Tensor:
+    """[row, position, width] to [row, width], leaving the padding out."""
+    return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)

@@ -1,0 +1,55 @@
+"""Where models run, and in what precision."""
+
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from mctg.core.errors import MctgError
+
+
+def available_devices() -> list[str]:
+    """The best kind that this machine has (CUDA, then MPS, then CPU), one name a device."""
+    if torch.cuda.is_available():
+        return [f"cuda:{i}" for i in range(torch.cuda.device_count())]
+    return ["mps" if torch.backends.mps.is_available() else "cpu"]
+
+
+def pick_device(name: str = "auto") -> torch.device:
+    found = available_devices()
+    if name == "auto":
+        return torch.device(found[0])
+    if name not in ("cpu", *found, found[0].partition(":")[0]):
+        choices = ", ".join(dict.fromkeys(["auto", *found, "cpu"]))
+        raise MctgError(f"This machine has no device {name!r}. Choose from: {choices}.")
+    return torch.device(name)
+
+
+def describe_machine(name: str) -> str:
+    device = pick_device(name)
+    if device.type == "cuda":
+        return str(torch.cuda.get_device_name(device))
+    return f"{device.type}, {platform.machine()}, {torch.get_num_threads()} threads"
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware has the instructions; emulated bfloat16 is slower than float32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    native = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)
+    return device.type == "cpu" and bool(native())
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    """Matrix products in `precision`. Weights and optimiser states stay in float32."""
+    reduced = precision == "bfloat16" or (precision == "auto" and has_bfloat16(device))
+    return torch.autocast(device.type, torch.bfloat16, enabled=reduced)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch for a block, and give the caller's random state back afterwards."""
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+        torch.manual_seed(seed)
+        yield

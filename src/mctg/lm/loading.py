@@ -1,0 +1,114 @@
+"""Find and load pretrained models, and read and write our own weights."""
+
+import errno
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import safetensors.torch
+import torch
+import transformers
+from torch import Tensor
+
+from mctg.core.errors import MctgError
+from mctg.core.hashing import digest_files
+from mctg.core.storage import DamagedFileError, atomic
+from mctg.lm.kernels import use_fast_kernels
+
+WEIGHTS = "weights.safetensors"
+_MODEL_FILES = (".json", ".safetensors", ".bin", ".model", ".txt", ".jinja")
+
+
+@dataclass(frozen=True)
+class ModelRef:
+    """A pretrained model, pinned: by commit on the hub, by its files' digest in a folder."""
+
+    name: str
+    revision: str
+
+    @classmethod
+    def resolve(cls, name: str) -> "ModelRef":
+        folder = Path(name).expanduser()
+        if folder.is_dir():
+            if not (folder / "config.json").is_file():
+                raise MctgError(f"{name} is not a model folder: it has no config.json.")
+            files = [path for path in folder.iterdir() if path.suffix in _MODEL_FILES]
+            return cls(str(folder.resolve()), digest_files(files))
+        with hub_errors(name):
+            return cls(name, Path(huggingface_hub.hf_hub_download(name, "config.json")).parent.name)
+
+    def load(self, auto_class: Any, **options: Any) -> Any:
+        """`auto_class.from_pretrained`, at this revision."""
+        if not Path(self.name).is_absolute():
+            options["revision"] = self.revision
+        with hub_errors(self.name), quiet_transformers():
+            return auto_class.from_pretrained(self.name, **options)
+
+    def load_model(self, auto_class: Any, device: torch.device) -> Any:
+        """The model in float32. Transformers would leave a missing weight random, and warn."""
+        model, report = self.load(auto_class, dtype=torch.float32, output_loading_info=True)
+        missing = sorted(key for key in report["missing_keys"] if "pooler" not in key)
+        if missing:
+            raise MctgError(
+                f"{self.name} lacks the weight {missing[0]}, so it is not a whole model of the "
+                "kind needed here. Name another."
+            )
+        use_fast_kernels(model)
+        return model.to(device)
+
+    def check_unchanged(self) -> None:
+        if Path(self.name).is_absolute() and ModelRef.resolve(self.name) != self:
+            raise MctgError(
+                f"The model in {self.name} has changed since training. Restore it, or train again."
+            )
+
+
+@contextmanager
+def hub_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (
+        OSError,
+        ValueError,
+        safetensors.SafetensorError,
+        huggingface_hub.errors.HfHubHTTPError,
+    ) as error:
+        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise MctgError(
+            f"Cannot load {name!r} ({reason}). Give a folder, or a Hugging Face hub id that this "
+            "machine can reach."
+        ) from error
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    logging = transformers.utils.logging
+    level, hook = logging.get_verbosity(), logging.set_tqdm_hook(_no_bar)
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        logging.set_tqdm_hook(hook)
+
+
+def _no_bar(factory: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    return factory(*args, **{**options, "disable": True})
+
+
+def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    with atomic(path) as scratch:
+        try:
+            safetensors.torch.save_file({k: v.contiguous() for k, v in tensors.items()}, scratch)
+        except safetensors.SafetensorError as error:
+            raise OSError(errno.EIO, str(error), str(path)) from error
+
+
+def load_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load_file(path)
+    except (safetensors.SafetensorError, FileNotFoundError) as error:
+        raise DamagedFileError(path) from error

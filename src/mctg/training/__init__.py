@@ -1,0 +1,1 @@
+"""The training loop, its batches, the Meta-MCTG step and classifiers."""
