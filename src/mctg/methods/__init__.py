@@ -1,0 +1,1 @@
+"""The method contract, the registry, and a file for each method."""

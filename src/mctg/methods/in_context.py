@@ -1,0 +1,132 @@
+"""In-context learning: an instruction and demonstrations, in a prompt of our own wording."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from mctg.core.grid import Combination
+from mctg.core.settings import GenerationSettings, MethodSettings
+from mctg.data.corpus import Corpus
+from mctg.lm import endpoint
+from mctg.lm.prefix import Prefix
+from mctg.lm.sampler import Request, Step
+from mctg.methods.base import Method
+from mctg.training.loop import Session
+
+_INSTRUCTION = (
+    "Each example is a line of attributes, then a text that has them. "
+    "Write one new text for the last line. Reply with the text alone."
+)
+
+
+class InContextSettings(MethodSettings):
+    shots: int = Field(8, ge=0, description="demonstrations in a prompt")
+    endpoint: str = Field("", description="base URL of an OpenAI-compatible API; empty is local")
+    endpoint_model: str = Field("", description="the model to ask there")
+    timeout: float = Field(60, gt=0, description="seconds a request")
+    retries: int = Field(5, ge=0, description="further tries, with back-off")
+
+    @model_validator(mode="after")
+    def _endpoint_is_whole(self) -> Self:
+        if bool(self.endpoint) != bool(self.endpoint_model):
+            raise ValueError("give both endpoint and endpoint_model, or neither")
+        if self.endpoint:
+            endpoint.check_url(self.endpoint)
+        return self
+
+
+class InContext(Method):
+    """Prompt a local model or an API with demonstrations from the seen combinations."""
+
+    Settings = InContextSettings
+    decoding_settings = ("timeout", "retries")
+
+    def fit(self, corpus: Corpus, session: Session) -> None:
+        rng = np.random.default_rng(session.seed)
+        self.state["demonstrations"] = [
+            [
+                list(cell),
+                [
+                    self._one_line(corpus.texts[row])
+                    for row in rng.permutation(rows)[: self.settings.shots]
+                ],
+            ]
+            for cell, rows in corpus.rows_by_combination().items()
+        ]
+
+    def demonstrations(self, wanted: Combination) -> list[tuple[Combination, str]]:
+        """Texts of the closest seen combinations, by turns, with the closest of all last."""
+        stored = {tuple(cell): texts for cell, texts in self.state.get("demonstrations", [])}
+        ranked = sorted(stored, key=lambda cell: sum(a != b for a, b in zip(cell, wanted)))
+        # The closest cell for each attribute goes first, so that few shots still show them all.
+        carriers = [next((c for c in ranked if c[i] == a), None) for i, a in enumerate(wanted)]
+        cells = [cell for cell in dict.fromkeys([*carriers, *ranked]) if cell]
+        turns = itertools.zip_longest(*([(cell, text) for text in stored[cell]] for cell in cells))
+        shots = [shot for turn in turns for shot in turn if shot][: self.settings.shots]
+        return sorted(shots, key=lambda shot: -ranked.index(shot[0]))
+
+    def prompt(self, wanted: Combination) -> str:
+        shown = [f"{self._labels(cell)}\n{text}" for cell, text in self.demonstrations(wanted)]
+        return "\n\n".join([_INSTRUCTION, *shown, f"{self._labels(wanted)}\n"])
+
+    def prefix(self, combinations: Sequence[Combination]) -> Prefix:
+        prompts, tokenizer = [self.prompt(c) for c in combinations], self.backbone.tokenizer
+        if not tokenizer.chat_template:
+            return self.backbone.token_prefix(self.backbone.encode(prompts))
+        chats = [[{"role": "user", "content": prompt}] for prompt in prompts]
+        encoded = tokenizer.apply_chat_template(
+            chats, add_generation_prompt=True, return_dict=False
+        )
+        return self.backbone.token_prefix([ids[ids[0] == self.backbone.start :] for ids in encoded])
+
+    def next_logits(self, step: Step) -> Tensor:
+        """A demonstration ends at a line break, so here a line break ends the text."""
+        logits = self.backbone.logits(step.hidden)
+        if step.settings.stop_at_end:
+            ending = logits[:, self._line_breaks].logsumexp(1)
+            logits[:, self._line_breaks] = -math.inf
+            logits[:, self.backbone.end] = ending
+        return logits
+
+    def write(self, requests: Sequence[Request], generation: GenerationSettings) -> list[str]:
+        settings = self.settings
+        if not settings.endpoint:
+            return super().write(requests, generation)
+        prompts = {c: self.prompt(c) for c in {request.combination for request in requests}}
+        api = endpoint.Endpoint(
+            settings.endpoint, settings.endpoint_model, settings.timeout, settings.retries
+        )
+        return api.write(
+            [prompts[request.combination] for request in requests], requests, generation
+        )
+
+    def check(self, generation: GenerationSettings) -> None:
+        if self.settings.endpoint:
+            endpoint.client_library()
+            return
+        super().check(generation)
+        first = tuple(names[0] for names in self.grid.aspects.values())
+        instruction, labels = map(len, self.backbone.encode([_INSTRUCTION, self._labels(first)]))
+        shots = self.settings.shots * (labels + self.settings.max_tokens + 3)
+        self.backbone.check_room(instruction + shots + labels, generation.max_tokens)
+
+    @cached_property
+    def _line_breaks(self) -> Tensor:
+        tokenizer = self.backbone.tokenizer
+        pieces = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
+        tokens = {token for token, piece in enumerate(pieces) if "\n" in piece}
+        return torch.tensor(sorted({*tokens, self.backbone.end}), device=self.backbone.device)
+
+    def _labels(self, combination: Combination) -> str:
+        return "; ".join(map("{}: {}".format, self.grid.aspects, self.grid.words(combination)))
+
+    def _one_line(self, text: str) -> str:
+        [tokens] = self.backbone.encode([" ".join(text.split())], self.settings.max_tokens)
+        return self.backbone.decode(tokens)

@@ -1,0 +1,133 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+import mctg
+from mctg.lm.sampler import Request
+from mctg.methods.generator import fit_generator
+from mctg.training.loop import Session
+
+KEY = "not-a-real-key-1234"
+ASKED = {"sentiment": "negative", "topic": "hotels", "tense": "past"}
+
+
+@pytest.fixture
+def seen(corpus):
+    return corpus.only(mctg.splits(mctg.load("sample"), count=1)[0].seen)
+
+
+def test_demonstrations_are_seen_texts_that_show_each_asked_attribute(recipe, seen, corpus):
+    method = fit_generator(
+        recipe("in-context", shots=3, max_tokens=100), seen, Session(), "cpu"
+    ).method
+    for wanted in corpus.cells:
+        shots = method.demonstrations(wanted)
+        assert len(shots) == 3
+        assert set(shots) <= set(zip(seen.combinations, seen.texts))
+        assert set(wanted) <= {attribute for cell, _ in shots for attribute in cell}
+        assert method.prompt(wanted).endswith(
+            "sentiment: {}; topic: {}; tense: {}\n".format(*wanted)
+        )
+
+
+def test_a_chat_template_is_used_where_there_is_one(recipe, seen, monkeypatch):
+    method, fed = fit_generator(recipe("in-context", "llama"), seen, Session(), "cpu").method, []
+    monkeypatch.setattr(method.backbone, "token_prefix", fed.extend)
+    method.prefix(seen.cells[:1])
+    method.backbone.tokenizer.chat_template = "{{ eos_token }}[{{ messages[0].content }}] Reply:"
+    method.prefix(seen.cells[:1])
+    prompt = method.prompt(seen.cells[0])
+    assert list(map(method.backbone.decode, fed)) == [prompt, f"[{prompt}] Reply:"]
+
+
+def test_a_text_ends_at_a_line_break(recipe, seen):
+    generator = fit_generator(
+        recipe("in-context", shots=1, generation={"max_tokens": 100, "top_k": 512}),
+        seen,
+        Session(),
+        "cpu",
+    )
+    assert not any(
+        "\n" in text for text in generator.write([Request(seen.cells[0], "", i) for i in range(40)])
+    )
+
+
+def test_a_prompt_that_cannot_fit_is_refused_before_training(build):
+    with pytest.raises(mctg.MctgError, match="1024 positions"):
+        build("in-context", shots=60)
+
+
+class Api(BaseHTTPRequestHandler):
+    """Answers with each entry of the server's script in turn, and then with completions."""
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.calls.append((self.headers["Authorization"], body))
+        status = self.server.script.pop(0) if self.server.script else 200
+        if status == "hang":
+            self.server.released.wait(10)
+            return
+        choices = [{"message": {"role": "assistant", "content": f" reply {body['seed']} "}}]
+        reply = {"choices": choices} if status == 200 else {"error": self.headers["Authorization"]}
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(reply).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Api) as server:
+        server.calls, server.script, server.released = [], [], threading.Event()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.released.set()
+        server.shutdown()
+
+
+@pytest.fixture
+def remote(server, recipe, seen):
+    url = f"http://127.0.0.1:{server.server_port}/v1"
+    return fit_generator(
+        recipe("in-context", endpoint=url, endpoint_model="m"), seen, Session(), "cpu"
+    )
+
+
+def test_an_endpoint_gets_the_prompt_and_the_key_which_is_never_stored(server, remote, tmp_path):
+    remote.save(tmp_path / "g")
+    [record] = mctg.generate(tmp_path / "g", ASKED, opening="Well,")
+    [(authorization, body)] = server.calls
+    assert (authorization, body["model"]) == (f"Bearer {KEY}", "m")
+    assert body["messages"][0]["content"].startswith(remote.method.prompt(tuple(ASKED.values())))
+    assert record["text"] == f"Well, reply {body['seed']}"
+    assert not any(KEY.encode() in file.read_bytes() for file in (tmp_path / "g").iterdir())
+
+
+def test_rate_limits_and_time_outs_are_retried(server, remote):
+    server.script += [429, "hang"]
+    assert remote.generate(ASKED, options={"timeout": 1})[0]["text"].startswith("reply")
+    assert len(server.calls) == 3
+
+
+@pytest.mark.parametrize(("script", "calls"), [([500, 500], 2), ([401], 1)])
+def test_a_failing_endpoint_is_reported_without_the_key(server, remote, script, calls):
+    server.script += script
+    with pytest.raises(mctg.MctgError, match=str(script[0])) as caught:
+        remote.generate(ASKED, options={"retries": 1})
+    assert len(server.calls) == calls
+    assert KEY not in str(caught.value)
+
+
+def test_a_key_in_the_url_is_refused(server, recipe):
+    with pytest.raises(mctg.MctgError, match="OPENAI_API_KEY"):
+        recipe(
+            "in-context",
+            endpoint=f"http://me:{KEY}@127.0.0.1:{server.server_port}",
+            endpoint_model="m",
+        )
