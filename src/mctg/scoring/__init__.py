@@ -1,0 +1,1 @@
+"""Judges, perplexity and the measures made from them."""

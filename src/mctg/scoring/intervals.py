@@ -1,0 +1,92 @@
+"""95% intervals for accuracies, gaps and paired differences.
+
+An interval covers the widest source of variation that was repeated: splits, or else training
+seeds, or else only the sampling of texts. Repeats give a Student's t interval over their means,
+which is never let be narrower than sampling noise alone would make it.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+
+import numpy as np
+from scipy.special import stdtrit
+
+from mctg.scoring.measures import ScoredText
+
+_Z = 1.959964
+
+RunKey = tuple[str, int]
+"""(a name for the split's seen side, seed)."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure from one run, with the variance that sampling its texts gives it."""
+
+    value: float
+    variance: float
+
+
+@dataclass(frozen=True)
+class Interval:
+    value: float
+    low: float
+    high: float
+    covers: str
+    """`splits`, `seeds` or `sampling`."""
+
+
+def accuracy_estimate(texts: Sequence[ScoredText], joint: bool = False) -> Estimate:
+    cells = defaultdict(list)
+    for text in texts:
+        hits = text.hits.values()
+        cells[tuple(text.attributes.values())].append(float(all(hits)) if joint else fmean(hits))
+    return mean_estimate(list(cells.values()))
+
+
+def mean_estimate(cells: Sequence[Sequence[float]]) -> Estimate:
+    """The mean of scores in [0, 1]. Each cell's number of texts is fixed by design, so only the
+    spread within cells is noise. As in the plus-four interval, the spread counts two made-up
+    scores at each end; otherwise a run without a miss would claim to have no error."""
+    scores = np.concatenate(cells)
+    strata = cells if all(len(cell) > 1 for cell in cells) else [scores.tolist()]
+    spread = sum(len(s) * float(np.var(s, ddof=len(s) > 1)) for s in strata)
+    mean = float(scores.mean())
+    return Estimate(mean, (spread + 2 * mean**2 + 2 * (1 - mean) ** 2) / len(scores) ** 2)
+
+
+def gap_estimate(seen: Estimate, unseen: Estimate) -> Estimate:
+    """1 - unseen / seen, with its variance by the delta method."""
+    ratio = unseen.value / seen.value
+    return Estimate(1 - ratio, (unseen.variance + ratio**2 * seen.variance) / seen.value**2)
+
+
+def interval(runs: Mapping[RunKey, Estimate], value: float | None = None) -> Interval:
+    """An interval around `value`, which is by default the mean of the runs."""
+    half = _Z * math.sqrt(sum(run.variance for run in runs.values())) / len(runs)
+    covers = "sampling"
+    for position, name in enumerate(("splits", "seeds")):
+        repeats = defaultdict(list)
+        for key, run in runs.items():
+            repeats[key[position]].append(run.value)
+        if len(means := [fmean(values) for values in repeats.values()]) > 1:
+            spread = float(stdtrit(len(means) - 1, 0.975)) * stdev(means) / math.sqrt(len(means))
+            half, covers = max(half, spread), name
+            break
+    value = fmean(run.value for run in runs.values()) if value is None else value
+    return Interval(value, value - half, value + half, covers)
+
+
+def paired_difference(
+    first: Mapping[RunKey, Estimate], second: Mapping[RunKey, Estimate]
+) -> Interval | None:
+    """First minus second, over the splits and seeds that both ran; None if they share none."""
+    shared = {
+        key: Estimate(run.value - second[key].value, run.variance + second[key].variance)
+        for key, run in first.items()
+        if key in second
+    }
+    return interval(shared) if shared else None

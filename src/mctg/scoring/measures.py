@@ -1,0 +1,84 @@
+"""The measures, from what was recorded about each text."""
+
+import bisect
+import math
+import random
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from mctg.data.corpus import canonical
+
+_LEAST_PIECES = 10
+_LONG_COPY_WORDS = 20
+
+
+@dataclass(frozen=True)
+class ScoredText:
+    """A text with the attributes asked for, the judge's verdict and its likelihood."""
+
+    text: str
+    attributes: Mapping[str, str]
+    verdict: Mapping[str, str]
+    nll: float
+    tokens: int
+    underflow: bool
+    copy: bool | None = None
+
+    @property
+    def hits(self) -> dict[str, bool]:
+        return {aspect: self.verdict[aspect] == asked for aspect, asked in self.attributes.items()}
+
+
+def measure(texts: Sequence[ScoredText]) -> dict[str, Any]:
+    """Every measure of some texts; None for one that they cannot give."""
+    hits = [text.hits for text in texts]
+    # Rounding each aspect before averaging is the paper's rule.
+    per_aspect = {aspect: round(fmean(hit[aspect] for hit in hits), 4) for aspect in hits[0]}
+    counted = [math.exp(t.nll / t.tokens) for t in texts if counts_for_perplexity(t)]
+    tokens = sum(text.tokens for text in texts)
+    copies = [text.copy for text in texts if text.copy is not None]
+    return {
+        "texts": len(texts),
+        "accuracy": _mean(per_aspect.values(), 4),
+        "joint_accuracy": _mean((all(hit.values()) for hit in hits if hit), 4),
+        "per_aspect": per_aspect,
+        "perplexity": _mean(counted, 2),
+        "perplexity_skipped": len(texts) - len(counted),
+        "corpus_perplexity": (
+            round(math.exp(math.fsum(text.nll for text in texts) / tokens), 2) if tokens else None
+        ),
+        "dist3": dist3([text.text for text in texts]),
+        "mean_words": _mean((len(text.text.split()) for text in texts), 2),
+        "copy_rate": _mean(copies, 4),
+    }
+
+
+def counts_for_perplexity(text: ScoredText) -> bool:
+    """The paper skips texts of under ten space-separated pieces, and those that underflow."""
+    return len(text.text.split(" ")) >= _LEAST_PIECES and text.tokens > 0 and not text.underflow
+
+
+def dist3(texts: Sequence[str], size: int | None = None) -> float | None:
+    """Distinct word trigrams over all word trigrams, in a seeded sample if `size` is given."""
+    texts = random.Random(0).sample(sorted(texts), size) if size else texts
+    grams = [gram for words in map(str.split, texts) for gram in zip(words, words[1:], words[2:])]
+    return round(len(set(grams)) / len(grams), 4) if grams else None
+
+
+def find_copies(texts: Iterable[str], training: Iterable[str]) -> list[bool]:
+    """Whether each text repeats a training text, or is a long start of one that was cut off."""
+    known = sorted(map(canonical, training))
+    copies = []
+    for text in map(canonical, texts):
+        at = bisect.bisect_left(known, text)
+        nearest = known[at] if at < len(known) else ""
+        long = len(text.split()) >= _LONG_COPY_WORDS
+        copies.append(bool(text) and (nearest.startswith(text) if long else nearest == text))
+    return copies
+
+
+def _mean(values: Iterable[float], digits: int) -> float | None:
+    listed = list(values)
+    return round(fmean(listed), digits) if listed else None
