@@ -1,0 +1,92 @@
+"""Multi-aspect controllable text generation.
+
+The names in `__all__` are the public surface; everything in a subpackage may change. They are
+imported on first use, so that `import mctg` does not load torch.
+"""
+
+import importlib
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mctg.core.errors import MctgError
+    from mctg.core.settings import MethodSettings
+    from mctg.data.dataset import Dataset, load
+    from mctg.lm.prefix import Prefix
+    from mctg.methods.base import Method
+    from mctg.methods.conformance import check_method
+    from mctg.methods.generator import Generator
+    from mctg.methods.joint import JointMethod
+    from mctg.protocols.split import Split
+    from mctg.reporting.results import Results
+    from mctg.scoring.judge import Judge
+    from mctg.training.joint import JointSettings
+    from mctg.workflows.benching import bench, demo
+    from mctg.workflows.config import read_config
+    from mctg.workflows.generating import generate, load_generator, train
+    from mctg.workflows.inspecting import inspect
+    from mctg.workflows.judging import judge, load_judge, score
+    from mctg.workflows.listing import list_methods
+    from mctg.workflows.splitting import splits
+
+__version__ = version("mctg")
+__all__ = [
+    "Dataset",
+    "Generator",
+    "JointMethod",
+    "JointSettings",
+    "Judge",
+    "MctgError",
+    "Method",
+    "MethodSettings",
+    "Prefix",
+    "Results",
+    "Split",
+    "bench",
+    "check_method",
+    "demo",
+    "generate",
+    "inspect",
+    "judge",
+    "list_methods",
+    "load",
+    "load_generator",
+    "load_judge",
+    "read_config",
+    "score",
+    "splits",
+    "train",
+]
+
+_HOMES = {
+    "core.errors": ["MctgError"],
+    "lm.prefix": ["Prefix"],
+    "core.settings": ["MethodSettings"],
+    "data.dataset": ["Dataset", "load"],
+    "methods.base": ["Method"],
+    "methods.conformance": ["check_method"],
+    "methods.generator": ["Generator"],
+    "methods.joint": ["JointMethod"],
+    "protocols.split": ["Split"],
+    "reporting.results": ["Results"],
+    "scoring.judge": ["Judge"],
+    "training.joint": ["JointSettings"],
+    "workflows.benching": ["bench", "demo"],
+    "workflows.config": ["read_config"],
+    "workflows.generating": ["generate", "load_generator", "train"],
+    "workflows.inspecting": ["inspect"],
+    "workflows.judging": ["judge", "load_judge", "score"],
+    "workflows.listing": ["list_methods"],
+    "workflows.splitting": ["splits"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"mctg.{module}"), name)
+    raise AttributeError(f"module 'mctg' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

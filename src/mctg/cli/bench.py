@@ -1,0 +1,115 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+import mctg
+from mctg.cli.options import Device, Json, Reading, Splitting, Tuning, pairs
+from mctg.cli.output import print_json, print_table, say
+from mctg.core.errors import MctgError
+from mctg.core.presets import merge_overrides
+from mctg.core.progress import log
+
+
+def _scale(help: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=help, rich_help_panel="Scale", **more)
+
+
+def command(
+    data: Annotated[list[str], Argument(help="Data sets, or one CONFIG.toml.")],
+    *,
+    method: Annotated[
+        list[str] | None, Option(help="A method or reference row. Repeatable.")
+    ] = None,
+    protocol: Annotated[
+        list[str] | None,
+        Option(help="original, hold-out, acd (the default) or few-shot. Repeatable."),
+    ] = None,
+    out: Annotated[Path | None, Option(help="The run folder.")] = None,
+    preset: Annotated[str | None, Option(help="quick, small (the default) or paper.")] = None,
+    max_splits: Annotated[int | None, Option(help="Run only each protocol's first N.")] = None,
+    seed: Annotated[int | None, Option(help="The first training seed (0).")] = None,
+    seeds: Annotated[int | None, Option(help="Repeat training with N seeds (1).")] = None,
+    judge: Annotated[Path | None, Option(help="A saved judge, or the paper's classifiers.")] = None,
+    texts: Annotated[
+        list[str] | None, Option(metavar="LABEL=FILE", help="A row of another tool's texts.")
+    ] = None,
+    device: Device = "auto",
+    as_json: Json = False,
+    dry_run: Annotated[bool, _scale("List the jobs, and run none.", "--dry-run")] = False,
+    workers: Annotated[int, _scale("Worker processes, one a device.")] = 1,
+    shard: Annotated[
+        str | None, _scale("Run one share of the jobs; I starts at 0.", metavar="I/N")
+    ] = None,
+    ray: Annotated[
+        str | None, _scale("Run the jobs on this Ray cluster.", metavar="ADDRESS")
+    ] = None,
+    ray_gpus: Annotated[float | None, _scale("GPUs a job (1 if the cluster has any).")] = None,
+    ray_cpus: Annotated[int, _scale("CPUs a job.")] = 1,
+    checkpoint_seconds: Annotated[float, _scale("Time between training checkpoints.")] = 120,
+    reading: Reading,
+    splitting: Splitting,
+    tuning: Tuning,
+) -> None:
+    """Compare methods on seen and unseen combinations. The same command resumes."""
+    if any(name.endswith(".toml") for name in data):
+        if len(data) > 1 or reading != Reading():
+            raise MctgError("A config file names its own data and columns. Give it alone.")
+        arguments = mctg.read_config(data[0])
+    else:
+        arguments = {"data": [reading.load(name) for name in data]}
+    flags = {
+        "methods": method or None,
+        "protocols": protocol or None,
+        "out": out,
+        "preset": preset,
+        "max_splits": max_splits,
+        "seed": seed,
+        "seeds": seeds,
+        "judge": judge,
+        "texts": pairs(texts, "--texts", "mine=texts.jsonl") or None,
+        "options": merge_overrides(arguments.get("options"), tuning.overrides()),
+    }
+    arguments |= {k: v for k, v in flags.items() if v is not None} | splitting.given()
+    if "out" not in arguments:
+        raise MctgError("Name the run folder with --out.")
+    results = mctg.bench(
+        **arguments,
+        device=device,
+        dry_run=dry_run,
+        workers=workers,
+        shard=shard,
+        ray=ray,
+        ray_gpus=ray_gpus,
+        ray_cpus=ray_cpus,
+        checkpoint_seconds=checkpoint_seconds,
+    )
+    if dry_run and not as_json:
+        for job in results.plan:
+            say(f"{'done ' if job['done'] else 'to do'}  {job['job']:<25}  {job['label']}")
+        say(f"{len(results.plan)} jobs, {results.jobs['reused']} done.")
+        return
+    show(results, as_json)
+    if not dry_run:
+        finish(results, Path(arguments["out"]))
+
+
+def show(results: "mctg.Results", as_json: bool) -> None:
+    from mctg.reporting import tables
+
+    if as_json:
+        print_json(results.to_json())
+        return
+    for table in tables.detail_tables(results):
+        print_table(table)
+    if any(results.summary(method)["A_avg"] for method in results.manifest["methods"]):
+        print_table(tables.main_table(results))
+    say("\n" + "\n".join(results.notes))
+
+
+def finish(results: "mctg.Results", out: Path) -> None:
+    counts = ", ".join(f"{count} {name}" for name, count in results.jobs.items())
+    log.info(f"\nJobs: {counts}. The run is in {out}.")
+    if results.jobs["failed"]:
+        log.error(f"The causes are in {out / 'failures'}. The same command tries those jobs again.")
+        raise Exit(1)

@@ -1,0 +1,80 @@
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+from typer import Option
+
+import mctg
+from mctg.cli.options import Data, Json, Reading
+from mctg.cli.output import cell_name, print_json, print_table, say
+from mctg.reporting.table import Table
+
+_LISTED = 12
+_DRAWN_CELLS = 1000
+
+
+def command(
+    data: Data,
+    *,
+    thin: Annotated[int | None, Option(help="A cell is thin below this many rows.")] = None,
+    as_json: Json = False,
+    reading: Reading,
+) -> None:
+    """Show a data set's grid of combinations, and its problems."""
+    found = mctg.inspect(reading.load(data), thin=thin)
+    if as_json:
+        print_json(found)
+        return
+    aspects = ", ".join(found["aspects"])
+    say(f"{found['rows']:,} rows. Text: {found['text_column']}. Aspects: {aspects}.")
+    if found["judge_rows"]:
+        say(f"Another {found['judge_rows']:,} rows are for the judge.")
+    if len(found["cells"]) <= _DRAWN_CELLS:
+        print_table(_grid(found))
+    say()
+    say("\n".join(_problems(found)) or "Every combination has text, and no problem was found.")
+
+
+def _grid(found: Mapping[str, Any]) -> Table:
+    """The last aspect runs across, and the others down."""
+    *down, across = found["aspects"]
+    columns, thin = found["aspects"][across], found["thin"]
+    rows = []
+    for start in range(0, len(found["cells"]), len(columns)):
+        cells = found["cells"][start : start + len(columns)]
+        counts = [f"{'thin ' * (c['attributes'] in thin)}{c['count'] or 'empty'}" for c in cells]
+        rows.append([*(cells[0]["attributes"][aspect] for aspect in down), *counts])
+    return Table(f"Rows in each cell, with {across} across", [*down, *columns], rows, len(down))
+
+
+def _some(items: Sequence[str]) -> str:
+    more = f", and {len(items) - _LISTED:,} more (see --json)" if len(items) > _LISTED else ""
+    return ", ".join(items[:_LISTED]) + more
+
+
+def _problems(found: Mapping[str, Any]) -> list[str]:
+    undetermined = dict.fromkeys(map(cell_name, found["undetermined"]))
+    lists = {
+        "Empty, but determined by the filled cells if effects add up": [
+            name for name in map(cell_name, found["missing"]) if name not in undetermined
+        ],
+        "Empty, and not determined by the filled cells": list(undetermined),
+        "The fewest cells to collect that would determine them": list(
+            map(cell_name, found["worth_collecting"])
+        ),
+        "Confounded aspects, whose effects the rows cannot tell apart": [
+            " with ".join(pair) for pair in found["confounded"]
+        ],
+        "Thin": list(map(cell_name, found["thin"])),
+        f"{found['duplicates']} row(s) repeat a text": [
+            f"{r['text'][:40]!r} ({r['count']} times)" for r in found["repeated_texts"]
+        ],
+        "Texts with conflicting labels": [
+            f"{c['text'][:40]!r} ({' or '.join(map(cell_name, c['labels']))})"
+            for c in found["conflicts"]
+        ],
+        "Likely misspelt": [
+            f"{m['aspect']}={m['attribute']} ({m['count']} row(s); {m['likely']}?)"
+            for m in found["misspelt"]
+        ],
+    }
+    return [f"{title}: {_some(items)}." for title, items in lists.items() if items]

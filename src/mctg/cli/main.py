@@ -1,0 +1,58 @@
+"""The `mctg` command. A user's mistake gives one message and exit status 2."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+import mctg
+from mctg.cli import bench, demo, generate, inspect, judge, methods, score, split, train
+from mctg.cli.options import with_groups
+from mctg.cli.output import plain
+from mctg.core.errors import MctgError
+from mctg.core.memory import reuse_freed_memory
+from mctg.core.progress import log, stderr
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for module in (demo, inspect, split, methods, train, generate, judge, score, bench):
+    app.command(module.__name__.rpartition(".")[2])(with_groups(module.command))
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"mctg {mctg.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Multi-aspect controllable text generation: benchmark methods, and fill a table's holes."""
+
+
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        style = {logging.WARNING: "yellow", logging.ERROR: "red"}.get(record.levelno)
+        stderr.print(plain(record.getMessage()), style=style, soft_wrap=True)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    reuse_freed_memory()
+    handler, level = _ToStderr(), log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="mctg")
+    except MctgError as error:
+        log.error(f"Error: {error}")
+        sys.exit(2)
+    except OSError as error:
+        log.error(f"Error: {error}. Fix that and run the same command again.")
+        sys.exit(2 if isinstance(error, PermissionError | NotADirectoryError) else 1)
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)

@@ -1,0 +1,41 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import mctg
+from mctg.cli.options import Device, Json, PresetName
+from mctg.cli.output import print_json, print_table
+from mctg.reporting.table import Table, number, percent
+
+
+def command(
+    file: Annotated[Path, Argument(help="Texts, each with a key for every aspect.")],
+    *,
+    judge: Annotated[Path | None, Option(help="A saved judge, or the paper's classifiers.")] = None,
+    perplexity_model: Annotated[str | None, Option(help="Instead of the preset's.")] = None,
+    text: Annotated[str | None, Option(help="The key of the text, if not text or review.")] = None,
+    preset: PresetName = "small",
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Score texts from any tool."""
+    scores = mctg.score(
+        file, judge, text=text, perplexity_model=perplexity_model, preset=preset, device=device
+    )
+    if as_json:
+        print_json(scores)
+        return
+    held_out = (scores["judge"] or {}).get("held_out") or {}
+    rows = [
+        ["Accuracy, %", percent(scores["accuracy"])],
+        *([f"  {aspect}", percent(value)] for aspect, value in scores["per_aspect"].items()),
+        ["Joint accuracy, %", percent(scores["joint_accuracy"])],
+        ["The judge's own accuracy, %", percent(held_out.get("accuracy"))],
+        [f"Perplexity ({scores['perplexity_skipped']} skipped)", number(scores["perplexity"], 2)],
+        ["Corpus perplexity", number(scores["corpus_perplexity"], 2)],
+        ["Dist-3", number(scores["dist3"], 3)],
+        ["Mean words", number(scores["mean_words"])],
+    ]
+    caption = "" if judge else "Pass --judge for accuracy."
+    print_table(Table(f"{scores['texts']} texts", ["Measure", "Value"], rows, caption=caption))

@@ -1,0 +1,242 @@
+"""A run folder's scores, pooled into rows."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from mctg.core.hashing import digest
+from mctg.core.storage import DamagedFileError, read_json_lines
+from mctg.runner.folder import SCORES, RunFolder, job_result
+from mctg.scoring import intervals
+from mctg.scoring.intervals import Estimate, Interval, RunKey
+from mctg.scoring.measures import ScoredText, dist3, measure
+from mctg.scoring.summary import MAIN_CELLS, gap, summarise, whole_mean
+
+SIDES = ("seen", "unseen")
+
+Key = tuple[str, str, str]
+"""(data set, method, protocol)."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One method on one split with one seed."""
+
+    split: Mapping[str, Any]
+    seed: int
+    sides: Mapping[str, Sequence[ScoredText]]
+    record: Mapping[str, Any]
+    """What the jobs recorded: `judge`, and for a method `training` and `seconds_per_text`."""
+
+    @property
+    def key(self) -> RunKey:
+        return digest(self.split["seen"]), self.seed
+
+
+@dataclass(frozen=True, repr=False)
+class Results:
+    """What `mctg.bench` returns. `to_json()` is what `--json` prints."""
+
+    manifest: Mapping[str, Any]
+    runs: Mapping[Key, Sequence[Run]]
+    """The finished runs of every planned row."""
+    missing: Mapping[Key, Sequence[str]]
+    """Why each unfinished run of a row is so."""
+    jobs: Mapping[str, int] = field(default_factory=dict)
+    plan: Sequence[Mapping[str, Any]] = ()
+    """After a dry run, each job and whether it is done."""
+
+    @classmethod
+    def read(cls, folder: RunFolder, manifest: Mapping[str, Any] | None = None) -> "Results":
+        manifest = manifest or folder.manifest()
+        runs: dict[Key, list[Run]] = {}
+        missing = defaultdict(list)
+        for cell in manifest["cells"]:
+            key = (cell["dataset"], cell["method"], cell["split"]["protocol"])
+            finished = runs.setdefault(key, [])
+            if not folder.job_path(cell["job"]).exists():
+                missing[key].append(folder.failure(cell["job"]) or "not run yet")
+                continue
+            try:
+                finished.append(_read_run(folder, cell))
+            except DamagedFileError as error:
+                missing[key].append(f"{error.path} is truncated or damaged")
+        return cls(manifest, runs, dict(missing))
+
+    def __repr__(self) -> str:
+        return f"Results({len(self.rows)} rows, jobs={dict(self.jobs)})"
+
+    @cached_property
+    def rows(self) -> list[dict[str, Any]]:
+        """The measures of each data set, method, protocol and side, with all its texts pooled."""
+        pooled = {
+            (key, side): texts
+            for key, runs in self.runs.items()
+            for side in SIDES
+            if (texts := [text for run in runs for text in run.sides.get(side, ())])
+        }
+        rows = []
+        for (key, side), texts in pooled.items():
+            runs = self.runs[key]
+            row = {**_named(key), "side": side, **measure(texts)}
+            row["dist3"], row["dist3_texts"] = self._dist3(key, side), self._fewest_texts[key[0]]
+            for name in ("accuracy", "joint_accuracy"):
+                found = intervals.interval(self.estimates(key, side, name != "accuracy"), row[name])
+                row[f"{name}_interval"] = _rounded(max(found.low, 0), min(found.high, 1))
+            held_out = runs[0].record["judge"]["held_out"]
+            rows.append(
+                row
+                | {
+                    "interval_covers": found.covers,
+                    "judge_accuracy": held_out and held_out["accuracy"],
+                    "splits": len({run.split["index"] for run in runs}),
+                    "seeds": len({run.seed for run in runs}),
+                    "missing_runs": len(self.missing.get(key, ())),
+                    "training_seconds": _training_mean(runs, "seconds"),
+                    "seconds_per_text": whole_mean(r.record.get("seconds_per_text") for r in runs),
+                    "pseudo_compositional_share": _training_mean(
+                        runs, "pseudo_compositional_share"
+                    ),
+                }
+            )
+        return rows
+
+    def row(self, key: Key, side: str) -> dict[str, Any] | None:
+        return self._rows_by_key.get((*key, side))
+
+    def figure(self, key: Key, side: str, name: str) -> float | None:
+        """One measure of a row, or None unless all its runs have finished."""
+        row = self.row(key, side)
+        return None if row is None or key in self.missing else row[name]
+
+    def estimates(self, key: Key, side: str, joint: bool = False) -> dict[RunKey, Estimate]:
+        return {
+            run.key: intervals.accuracy_estimate(run.sides[side], joint)
+            for run in self.runs.get(key, ())
+            if side in run.sides
+        }
+
+    def gap(self, key: Key) -> Interval | None:
+        """The compositional gap: (seen - unseen) / seen accuracy."""
+        rows = [self.row(key, side) for side in SIDES]
+        value = gap(*(row["accuracy"] if row else None for row in rows))
+        seen, unseen = (self.estimates(key, side) for side in SIDES)
+        runs = {
+            k: intervals.gap_estimate(seen[k], unseen[k])
+            for k in unseen
+            if k in seen and seen[k].value
+        }
+        return None if value is None or not runs else intervals.interval(runs, value)
+
+    def comparisons(self) -> Iterator[tuple[Key, Key, str, Interval]]:
+        """(first, second, side, first's accuracy minus second's) for every pair of methods."""
+        for side in SIDES:
+            estimates = {key: self.estimates(key, side) for key in self.runs}
+            for second, first in itertools.combinations(estimates, 2):
+                alike = (first[0], first[2]) == (second[0], second[2])
+                if alike and (
+                    found := intervals.paired_difference(estimates[first], estimates[second])
+                ):
+                    yield first, second, side, found
+
+    def averaged(self, method: str, protocol: str, side: str, name: str) -> float | None:
+        """A measure averaged over the data sets with equal weight, or None if one lacks it."""
+        keys = [(dataset, method, protocol) for dataset in self.manifest["datasets"]]
+        return whole_mean(self.figure(key, side, name) for key in keys)
+
+    def summary(self, method: str) -> dict[str, float | None]:
+        accuracy, perplexity = (
+            {cell: self.averaged(method, *cell, name) for cell in MAIN_CELLS}
+            for name in ("accuracy", self.perplexity_shown)
+        )
+        return summarise(accuracy, perplexity)
+
+    @property
+    def perplexity_shown(self) -> str:
+        return str(self.manifest["scoring"]["perplexity_shown"])
+
+    @property
+    def judges(self) -> dict[str, Any]:
+        return {key[0]: runs[0].record["judge"] for key, runs in self.runs.items() if runs}
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [note for cell in self.manifest["cells"] for note in cell["notes"]]
+        for key, causes in self.missing.items():
+            notes += [f"{', '.join(key)}: {len(causes)} run(s) missing ({c})." for c in causes]
+        return list(dict.fromkeys(notes))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "rows": self.rows,
+            "gaps": [
+                {**_named(key), **_interval_json("gap", found)}
+                for key in self.runs
+                if (found := self.gap(key))
+            ],
+            "comparisons": [
+                {
+                    **_named(first),
+                    "versus": second[1],
+                    "side": side,
+                    **_interval_json("difference", found),
+                }
+                for first, second, side, found in self.comparisons()
+            ],
+            "summary": {method: self.summary(method) for method in self.manifest["methods"]},
+            "judges": self.judges,
+            "notes": self.notes,
+            "jobs": dict(self.jobs),
+            **({"plan": self.plan} if self.plan else {}),
+        }
+
+    def _dist3(self, key: Key, side: str) -> float | None:
+        """Dist-3 falls as texts are added, so each run is measured on a sample of one size."""
+        sides = [
+            [text.text for text in run.sides[side]] for run in self.runs[key] if side in run.sides
+        ]
+        mean = whole_mean(dist3(texts, self._fewest_texts[key[0]]) for texts in sides)
+        return mean and round(mean, 4)
+
+    @cached_property
+    def _fewest_texts(self) -> dict[str, int]:
+        sizes: dict[str, list[int]] = defaultdict(list)
+        for (dataset, _, _), runs in self.runs.items():
+            for run in runs:
+                sizes[dataset] += map(len, run.sides.values())
+        return {dataset: min(counts) for dataset, counts in sizes.items()}
+
+    @cached_property
+    def _rows_by_key(self) -> dict[tuple[str, ...], dict[str, Any]]:
+        return {(r["dataset"], r["method"], r["protocol"], r["side"]): r for r in self.rows}
+
+
+def _read_run(folder: RunFolder, cell: Mapping[str, Any]) -> Run:
+    path = folder.job_path(cell["job"])
+    record = job_result(path)
+    side_of = {tuple(named.values()): side for side in SIDES for named in cell["split"][side]}
+    sides = defaultdict(list)
+    for line in read_json_lines(path / SCORES):
+        text = ScoredText(**line)
+        sides[side_of[tuple(text.attributes.values())]].append(text)
+    return Run(cell["split"], cell["seed"], dict(sides), record)
+
+
+def _named(key: Key) -> dict[str, str]:
+    return dict(zip(("dataset", "method", "protocol"), key))
+
+
+def _training_mean(runs: Sequence[Run], name: str) -> float | None:
+    return whole_mean(run.record.get("training", {}).get(name) for run in runs)
+
+
+def _rounded(*values: float) -> list[float]:
+    return [round(value, 4) for value in values]
+
+
+def _interval_json(name: str, found: Interval) -> dict[str, Any]:
+    value, *ends = _rounded(found.value, found.low, found.high)
+    return {name: value, "interval": ends, "interval_covers": found.covers}

@@ -1,0 +1,119 @@
+"""Run jobs on a Ray cluster. Files travel through Ray, so no disk needs to be shared."""
+
+import getpass
+import logging
+import os
+import socket
+import tempfile
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mctg.core.errors import MctgError, import_extra
+from mctg.core.memory import reuse_freed_memory
+from mctg.core.storage import remove
+from mctg.runner.folder import RunFolder
+from mctg.runner.job import Job, Place
+
+Files = dict[str, bytes]
+
+_RETRIES = 3
+
+
+def _pack(folder: Path) -> Files:
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def _unpack(files: Files, folder: Path) -> Path:
+    folder.mkdir(exist_ok=True)
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def _run_on_worker(
+    job: Job, place: Place, inputs: Mapping[str, Files]
+) -> tuple[dict[str, Any], Files]:
+    reuse_freed_memory()
+    # Checkpoints outlive the task, so that a retry on the same node goes on from them.
+    checkpoints = Path(tempfile.gettempdir(), f"mctg-{getpass.getuser()}", job.name)
+    with tempfile.TemporaryDirectory() as scratch:
+        here = replace(
+            place,
+            out=_unpack({}, Path(scratch, "out")),
+            inputs={role: _unpack(files, Path(scratch, role)) for role, files in inputs.items()},
+            checkpoints=checkpoints,
+        )
+        result = job.run(here)
+        remove(checkpoints)
+        return result, _pack(here.out)
+
+
+class Cluster:
+    """`gpus` is what each job asks for: by default one if the cluster has any."""
+
+    def __init__(self, folder: RunFolder, address: str, gpus: float | None, cpus: int) -> None:
+        self.folder, self.ray = folder, import_extra("ray", "ray")
+        self._ours = not self.ray.is_initialized()
+        if self._ours:
+            self._connect(address)
+        nodes = [node["Resources"] for node in self.ray.nodes() if node["Alive"]]
+        if gpus is None:
+            gpus = 1 if any(node.get("GPU") for node in nodes) else 0
+        self.slots = sum(
+            int(min(node.get("CPU", 0) / cpus, node.get("GPU", 0) / gpus if gpus else 1e9))
+            for node in nodes
+        )
+        self._threads = ThreadPoolExecutor(max(1, self.slots))
+        self._closed = threading.Event()
+        if not self.slots:
+            self.close()
+            raise MctgError(
+                f"No node of the cluster has {cpus} CPU(s) and {gpus:g} GPU(s) for a job. Add one, "
+                "or lower --ray-cpus and --ray-gpus."
+            )
+        self._device = "cuda" if gpus else "cpu"
+        # Ray retries a task whose worker or node died. A fresh worker a job frees its GPU memory.
+        options = {"num_cpus": cpus, "num_gpus": gpus, "max_retries": _RETRIES, "max_calls": 1}
+        self._task = self.ray.remote(**options)(_run_on_worker)
+
+    def submit(self, job: Job) -> "Future[bool]":
+        return self._threads.submit(self.folder.produce, job, self._device, self._run)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._threads.shutdown(cancel_futures=True)
+        if self._ours:
+            self.ray.shutdown()
+
+    def _connect(self, address: str) -> None:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        host, _, port = address.removeprefix("ray://").rpartition(":")
+        try:
+            if port.isdecimal():  # Ray itself would go on trying a closed port for minutes.
+                socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+            self.ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        except (OSError, ValueError, OverflowError) as error:
+            raise MctgError(
+                f"Cannot reach a Ray cluster at {address}: {error}. Start one with `ray start "
+                "--head`, and give the address that it prints."
+            ) from error
+
+    def _run(self, job: Job, place: Place) -> dict[str, Any]:
+        inputs = {role: _pack(folder) for role, folder in place.inputs.items()}
+        task = self._task.remote(job, place, inputs)
+        while not self.ray.wait([task], timeout=0.5)[0]:
+            if self._closed.is_set():
+                self.ray.cancel(task, force=True)
+                raise InterruptedError
+        try:
+            result, files = self.ray.get(task)
+        except self.ray.exceptions.RayTaskError as error:
+            raise error.cause from error
+        _unpack(files, place.out)
+        return dict(result)

@@ -1,0 +1,147 @@
+"""A run folder: a manifest of what was planned, and a subfolder for each finished job."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from mctg.core.errors import MctgError
+from mctg.core.progress import log
+from mctg.core.storage import (
+    MANIFEST,
+    DamagedFileError,
+    atomic,
+    check_writable,
+    read_manifest,
+    remove,
+    write_manifest,
+    write_text,
+)
+from mctg.runner.job import Job, Place
+
+Run = Callable[[Job, Place], dict[str, Any]]
+SCORES = "scores.jsonl"
+
+
+def job_result(folder: Path) -> dict[str, Any]:
+    """What a finished job recorded, having checked that its files are whole."""
+    if not (folder / MANIFEST).is_file():
+        raise DamagedFileError(folder / MANIFEST)
+    manifest = read_manifest(folder, "job")
+    for name, size in manifest["files"].items():
+        if not (folder / name).is_file() or (folder / name).stat().st_size != size:
+            raise DamagedFileError(folder / name)
+    return dict(manifest["result"])
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """Any number of processes may share one: each job and the manifest have a lock."""
+
+    path: Path
+    checkpoint_seconds: float = 120
+
+    def check(self) -> None:
+        """Refuse a folder that is in use for something else."""
+        in_use = self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir()))
+        if (self.path / MANIFEST).exists():
+            self.manifest()
+        elif in_use and not (self.path / "locks").is_dir():
+            raise MctgError(f"{self.path} exists and is not a run folder. Name a new folder.")
+        check_writable(self.path / MANIFEST)
+
+    def manifest(self) -> dict[str, Any]:
+        manifest = read_manifest(self.path, "run")
+        if not {"scoring", "datasets", "methods", "cells"} <= manifest.keys():
+            raise DamagedFileError(self.path / MANIFEST)
+        return manifest
+
+    def record(self, plan: Mapping[str, Any]) -> None:
+        """Write the manifest. Rows of earlier commands stay, if they can still be compared."""
+        with self._lock("manifest"):
+            old = self.manifest() if (self.path / MANIFEST).exists() else plan
+            rows = {(c["dataset"], c["method"], c["split"]["protocol"]) for c in plan["cells"]}
+            kept = [
+                cell
+                for cell in old["cells"]
+                if (cell["dataset"], cell["method"], cell["split"]["protocol"]) not in rows
+                and old["scoring"] == plan["scoring"]
+                and all(
+                    plan[table].get(cell[key], old[table][cell[key]]) == old[table][cell[key]]
+                    for table, key in (("datasets", "dataset"), ("methods", "method"))
+                )
+            ]
+            merged = {
+                table: {cell[key]: old[table][cell[key]] for cell in kept} | plan[table]
+                for table, key in (("datasets", "dataset"), ("methods", "method"))
+            }
+            write_manifest(self.path, "run", {**plan, **merged, "cells": kept + plan["cells"]})
+
+    def job_path(self, name: str) -> Path:
+        return self.path / "jobs" / name
+
+    def is_done(self, name: str, warn: bool = True) -> bool:
+        if not self.job_path(name).exists():
+            return False
+        try:
+            job_result(self.job_path(name))
+        except DamagedFileError as error:
+            if warn:
+                log.warning(f"{error.path} is truncated or damaged, so its job is not done.")
+            return False
+        return True
+
+    def failure(self, name: str) -> str | None:
+        """The cause of the job's last failure, unless it has finished since."""
+        path = self._failure_path(name)
+        return path.read_text(encoding="utf-8").partition("\n")[0] if path.exists() else None
+
+    def record_failure(self, job: Job, cause: str, details: str) -> None:
+        try:
+            write_text(self._failure_path(job.name), f"{job}: {cause}\n\n{details}")
+        except OSError as error:  # A full disk may be the very cause.
+            log.warning(f"Could not record that failure: {error}")
+
+    def produce(self, job: Job, device: str, run: Run | None = None) -> bool:
+        """Run a job unless another process has; say whether this one did."""
+        path, checkpoints = self.job_path(job.name), self.path / "checkpoints" / job.name
+        with self._lock(job.name):
+            if self.is_done(job.name, warn=False):
+                return False
+            # Whatever is here was left by a process that was killed, as no other holds the lock.
+            for leftover in [path, *path.parent.glob(f".{job.name}.*"), *checkpoints.glob(".*")]:
+                remove(leftover)
+            with atomic(path) as out:
+                out.mkdir()
+                inputs = {role: self.job_path(need.name) for role, need in job.needs.items()}
+                place = Place(out, inputs, checkpoints, self.checkpoint_seconds, device)
+                result = run(job, place) if run else job.run(place)
+                files = {
+                    file.relative_to(out).as_posix(): file.stat().st_size
+                    for file in sorted(out.rglob("*"))
+                    if file.is_file()
+                }
+                write_manifest(out, "job", {"label": repr(job), "result": result, "files": files})
+            remove(checkpoints)
+            remove(self._failure_path(job.name))
+        return True
+
+    def _failure_path(self, name: str) -> Path:
+        return self.path / "failures" / f"{name}.txt"
+
+    @contextmanager
+    def _lock(self, name: str) -> Iterator[None]:
+        (self.path / "locks").mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / "locks" / name)
+        try:
+            lock.acquire(timeout=2)
+        except Timeout:
+            log.info(f"  waiting for another process to finish {name}")
+            lock.acquire(poll_interval=0.5)
+        try:
+            yield
+        finally:
+            lock.release()

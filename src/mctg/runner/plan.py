@@ -1,0 +1,192 @@
+"""Turn data sets, methods and protocols into jobs, refusing a bad plan before any of it runs."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mctg.core.errors import MctgError
+from mctg.core.grid import Combination
+from mctg.core.presets import Preset
+from mctg.core.progress import log
+from mctg.core.settings import MethodSettings
+from mctg.data.corpus import Corpus
+from mctg.data.dataset import Dataset
+from mctg.data.generated import read_generated
+from mctg.lm.backbone import Backbone
+from mctg.lm.loading import ModelRef
+from mctg.methods.recipe import recipes
+from mctg.methods.registry import UNCONTROLLED
+from mctg.protocols.build import SplitSet
+from mctg.protocols.diagnostics import split_warning
+from mctg.protocols.split import Split
+from mctg.runner import jobs, reference
+from mctg.runner.job import Job
+from mctg.runner.requests import samples_for
+from mctg.scoring.judge import JudgeFolder, divide_for_judge, text_mark
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One method on one split with one seed."""
+
+    dataset: str
+    method: str
+    split: Split
+    seed: int
+    score: jobs.Score
+    notes: Sequence[str]
+    warnings: Sequence[str]
+    """Shown before the run as well as after it."""
+
+    def to_json(self) -> dict[str, Any]:
+        names = {"dataset": self.dataset, "method": self.method, "seed": self.seed}
+        notes = [*self.notes, *self.warnings]
+        return {**names, "split": self.split.to_json(), "job": self.score.name, "notes": notes}
+
+
+@dataclass
+class Plan:
+    """`imports` maps a row's label to the file of its texts."""
+
+    preset: Preset
+    labels: Sequence[str]
+    imports: Mapping[str, str]
+    seeds: Sequence[int]
+    cells: list[Cell] = field(default_factory=list)
+    datasets: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        methods = [label for label in self.labels if label not in reference.DESCRIPTIONS]
+        self.recipes = recipes(methods, self.preset, others=["backbone"])
+        self.scorer = ModelRef.resolve(self.preset.perplexity.model)
+        self._imported: set[str] = set()
+
+    def add(self, dataset: Dataset, split_sets: Sequence[SplitSet], given: Path | None) -> None:
+        """Add a cell for each split, seed and method. `given` is a saved judge to use."""
+        judge, marks = self._judge(dataset, given)
+        corpus = dataset.generator_text
+        pool = corpus.take(i for i, text in enumerate(corpus.texts) if text_mark(text) not in marks)
+        self.datasets[dataset.name] = {
+            **dataset.grid.to_json(),
+            "digest": corpus.digest,
+            "generator_texts": len(corpus),
+            "judge_texts": len(dataset.judge_text),
+            "judge_job": judge.name,
+        }
+        for split_set in split_sets:
+            notes = [
+                f"{dataset.name}: {n}" for n in (f"{split_set.summary()} ran.", *split_set.notes)
+            ]
+            for split in split_set.splits:
+                seen = corpus.only(split.seen)
+                shared = [f"{dataset.name}: {warning}"] if (warning := split_warning(split)) else []
+                for label in [*self.labels, *self.imports]:
+                    own = self.recipes[label].warnings(split.seen) if label in self.recipes else []
+                    warnings = shared + [
+                        f"{dataset.name}, {label} on {split.name}: {w}" for w in own
+                    ]
+                    for seed in self.seeds:
+                        texts = self._texts(dataset.name, label, split, seed, seen, pool)
+                        copied = None if label in reference.DESCRIPTIONS else seen
+                        score = jobs.Score(texts.label, judge, texts, self.scorer, copied)
+                        self.cells.append(
+                            Cell(dataset.name, label, split, seed, score, notes, warnings)
+                        )
+
+    def check(self, pending: Sequence[Job], device: str) -> None:
+        """Load each model and build each method that `pending` jobs will need."""
+        names = {job.name for job in pending}
+        one_of_each = {
+            (cell.dataset, isinstance(job, jobs.Generate) and cell.method, job.kind): job
+            for cell in self.cells
+            for job in cell.score.needs.values()
+            if job.name in names
+        }
+        for job in one_of_each.values():
+            job.check(device)
+        if pending:
+            Backbone(self.scorer, device)
+
+    def to_json(self) -> dict[str, Any]:
+        methods: dict[str, Any] = {label: {"method": label} for label in self.labels}
+        methods |= {label: recipe.to_json() for label, recipe in self.recipes.items()}
+        methods |= {label: {"method": "imported texts"} for label in self.imports}
+        scoring = {
+            "perplexity_model": asdict(self.scorer),
+            "perplexity_shown": self.preset.perplexity.shown,
+            "generation": self.preset.generation().model_dump(mode="json"),
+        }
+        cells = [cell.to_json() for cell in self.cells]
+        return {"scoring": scoring, "datasets": self.datasets, "methods": methods, "cells": cells}
+
+    def _judge(
+        self, dataset: Dataset, given: Path | None
+    ) -> tuple[jobs.TrainJudge | jobs.MeasureJudge, frozenset[str]]:
+        """The judge's job, and the marks of the texts that it trains on."""
+        text, settings = dataset.judge_text, self.preset.judge
+        if given is None:
+            marks = frozenset(map(text_mark, divide_for_judge(text, settings)[0].texts))
+            model = ModelRef.resolve(settings.model)
+            return jobs.TrainJudge(dataset.name, text, model, settings), marks
+        folder = JudgeFolder.open(
+            given / dataset.name if (given / dataset.name).is_dir() else given
+        )
+        for aspect, attribute in dataset.grid.attributes():
+            if attribute not in folder.grid.aspects.get(aspect, ()):
+                raise MctgError(
+                    f"The judge in {folder.path} does not know {aspect}={attribute}. Give one "
+                    f"that was trained for {dataset.name}, or leave --judge out."
+                )
+        fresh = (i for i, row in enumerate(text.texts) if text_mark(row) not in folder.trained_on)
+        return jobs.MeasureJudge(dataset.name, text.take(fresh), folder), folder.trained_on
+
+    def _texts(
+        self, dataset: str, label: str, split: Split, seed: int, seen: Corpus, pool: Corpus
+    ) -> Job:
+        title = f"{dataset}, {label} on {split.name}" + f", seed {seed}" * (len(self.seeds) > 1)
+        if label in self.imports:
+            return jobs.ImportTexts(
+                title, split.grid, self._read_import(dataset, label, split, seed)
+            )
+        if label in self.recipes:
+            recipe = self.recipes[label]
+            rows = seen.take([]) if recipe.method.name == UNCONTROLLED else seen
+            train = jobs.Train(title, rows, recipe, seed)
+            return jobs.Generate(title, train, samples_for(split, recipe.generation))
+        generation = self.preset.generation()
+        wanted = {
+            c: n * len(generation.openings) for c, n in samples_for(split, generation).items()
+        }
+        tokenizer = ModelRef.resolve(self.preset.settings(MethodSettings, label).backbone)
+        return jobs.DrawRealTexts(
+            title, label, pool, split, wanted, tokenizer, generation.max_tokens, seed
+        )
+
+    def _read_import(
+        self, dataset: str, label: str, split: Split, seed: int
+    ) -> list[tuple[Combination, str]]:
+        fields = {
+            "dataset": dataset,
+            "protocol": split.protocol,
+            "index": split.index,
+            "seed": seed,
+        }
+        path = re.sub(r"\{(\w+)\}", lambda m: str(fields.get(m[1], m[0])), self.imports[label])
+        if f"{label} {path}" in self._imported:
+            raise MctgError(
+                f"{path} would stand for several trainings of {label}. Give a file for each, with "
+                "{dataset}, {protocol}, {index} and {seed} in the name as needed."
+            )
+        self._imported.add(f"{label} {path}")
+        texts, attributes = read_generated(path, split.grid)
+        rows = [(split.grid.combination(asked), text) for asked, text in zip(attributes, texts)]
+        cells = {*split.seen, *split.unseen}
+        if absent := sorted(cells - {combination for combination, _ in rows}):
+            raise MctgError(f"{path} has no text for {'/'.join(absent[0])}. Add each combination.")
+        if extra := sum(combination not in cells for combination, _ in rows):
+            log.warning(
+                f"Left out {extra} text(s) of {path} whose combination is not in the split."
+            )
+        return [row for row in rows if row[0] in cells]

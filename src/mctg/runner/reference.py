@@ -1,0 +1,45 @@
+"""Reference rows made of real text. They read unseen rows, so they are not methods."""
+
+import random
+from collections.abc import Mapping
+
+from mctg.core.grid import Combination
+from mctg.data.corpus import Corpus, canonical
+from mctg.protocols.split import Split
+
+REAL_TEXT, NEAREST_SEEN = "real-text", "nearest-seen"
+DESCRIPTIONS = {
+    REAL_TEXT: "Reference: real texts of the asked combination.",
+    NEAREST_SEEN: "Reference: real texts of the closest seen combination.",
+}
+
+
+def draw_real_texts(
+    name: str, pool: Corpus, split: Split, wanted: Mapping[Combination, int], seed: int
+) -> list[tuple[Combination, str]]:
+    """Up to `wanted` texts for each combination, none twice within a side.
+
+    Combinations take turns, so that those which share a source share it evenly.
+    """
+    drawn = []
+    for side in split.sides().values():
+        rng = random.Random(seed)
+        queues = {c: rng.sample(rows, len(rows)) for c, rows in pool.rows_by_combination().items()}
+        sources = {c: [c] if name == REAL_TEXT else _nearest(c, split) for c in side}
+        used = set()
+        for turn in range(wanted[side[0]]):
+            for combination in side:
+                while left := [queues[c] for c in sources[combination] if queues.get(c)]:
+                    text = pool.texts[left[turn % len(left)].pop()]
+                    if canonical(text) not in used:
+                        used.add(canonical(text))
+                        drawn.append((combination, text))
+                        break
+    return drawn
+
+
+def _nearest(combination: Combination, split: Split) -> list[Combination]:
+    """All the seen combinations that differ from this one in the fewest aspects."""
+    distances = [sum(a != b for a, b in zip(combination, seen)) for seen in split.seen]
+    least = min(distances)
+    return [seen for seen, distance in zip(split.seen, distances) if distance == least]

@@ -1,0 +1,1 @@
+"""What users call; each command is a thin shell around one of these."""

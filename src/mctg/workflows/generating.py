@@ -1,0 +1,110 @@
+"""`mctg.train`, `mctg.load_generator` and `mctg.generate`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+
+from mctg.core.errors import MctgError
+from mctg.core.hashing import digest
+from mctg.core.presets import Overrides, Preset
+from mctg.core.progress import log
+from mctg.core.storage import MANIFEST, PathLike, check_new_folder, read_manifest, remove
+from mctg.data.dataset import as_dataset
+from mctg.data.writing import check_table_path, write_table
+from mctg.lm.device import pick_device
+from mctg.lm.loading import WEIGHTS, hub_errors
+from mctg.methods.generator import Generator, fit_generator, read_generator
+from mctg.methods.recipe import recipes
+from mctg.methods.registry import MethodRef
+from mctg.protocols.build import SplitOptions
+from mctg.runner import reference
+from mctg.training.loop import Session
+from mctg.workflows.splitting import named_split
+
+DEFAULT_METHOD = "ctrl"
+
+
+def train(
+    data: Any,
+    method: str = DEFAULT_METHOD,
+    *,
+    out: PathLike | None = None,
+    split: str | None = None,
+    preset: str = "small",
+    options: Overrides | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    **split_options: Any,
+) -> Generator:
+    """Fit a method on every row, or on the seen side of a split such as `"acd:0"`.
+
+    With `out`, the generator is saved there, and an interrupted call goes on when repeated.
+    """
+    if out is not None:
+        check_new_folder(Path(out))
+    if method in reference.DESCRIPTIONS:
+        raise MctgError(f"{method} is a reference row of `bench`; there is nothing to train.")
+    pick_device(device)
+    dataset, how = as_dataset(data), SplitOptions.parse(split_options, "split")
+    if split is None and how != SplitOptions():
+        raise MctgError("Options that shape splits need --split, as in --split acd:0.")
+    corpus = dataset.corpus.only(named_split(dataset, split, how).seen) if split else dataset.corpus
+    recipe = recipes([method], Preset.load(preset, options))[method]
+    for warning in recipe.warnings(corpus.cells):
+        log.warning(warning)
+    if out is None:
+        return fit_generator(recipe, corpus, Session(seed), device)
+    out = Path(out).resolve()
+    key = digest(corpus.digest, recipe.training_identity(), seed)
+    checkpoints = out.with_name(f".{out.name}.checkpoints-{key}")
+    generator = fit_generator(recipe, corpus, Session(seed, checkpoints), device)
+    generator.save(out)
+    remove(checkpoints)
+    return generator
+
+
+def load_generator(source: PathLike, *, device: str = "auto", trust: bool = False) -> Generator:
+    """A saved generator, from a folder or a Hugging Face hub id.
+
+    One that names a plug-in runs that code, and one that names an endpoint sends your key there.
+    From the hub, those load only with `trust`.
+    """
+    folder = Path(source).expanduser()
+    if folder.exists() or folder.is_absolute() or len(folder.parts) != 2 or folder.parent.is_dir():
+        return read_generator(folder, device)
+    with hub_errors(str(source)):
+        folder = Path(
+            huggingface_hub.snapshot_download(str(source), allow_patterns=[MANIFEST, WEIGHTS])
+        )
+    manifest = read_manifest(folder, "generator")
+    endpoint = manifest.get("settings", {}).get("endpoint")
+    if not trust and (endpoint or not MethodRef(manifest.get("method", "")).built_in):
+        action = f"call {endpoint}" if endpoint else f"run the code {manifest.get('method')}"
+        raise MctgError(f"{source} would {action}. Pass --trust if you trust its author.")
+    return read_generator(folder, device)
+
+
+def generate(
+    generator: Generator | PathLike,
+    attributes: Mapping[str, Any] | None = None,
+    n: int = 1,
+    *,
+    opening: str = "",
+    seed: int = 0,
+    options: Overrides | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    device: str = "auto",
+    trust: bool = False,
+) -> list[dict[str, str]]:
+    """`Generator.generate`, on a generator or a saved one. The ending of `out` picks a format."""
+    if out is not None:
+        check_table_path(Path(out), overwrite)
+    if not isinstance(generator, Generator):
+        generator = load_generator(generator, device=device, trust=trust)
+    records = generator.generate(attributes, n, opening=opening, seed=seed, options=options)
+    if out is not None:
+        write_table(Path(out), ["text", *generator.grid.aspects], records)
+    return records
