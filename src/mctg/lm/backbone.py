@@ -66,6 +66,15 @@ class Backbone(nn.Module):
     def decode(self, tokens: Tokens) -> str:
         return str(self.tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
 
+    def pieces(self, tokens: Tokens) -> list[str]:
+        """What each token adds to a text. Decoded alone, some would lose their leading space."""
+        [before] = self.encode(["a"])
+        texts = self.tokenizer.batch_decode(
+            [[*before, token] for token in tokens], clean_up_tokenization_spaces=False
+        )
+        skipped = len(self.decode(before))
+        return [text[skipped:] for text in texts]
+
     def embed(self, tokens: Tokens | Tensor) -> Tensor:
         ids = torch.as_tensor(tokens, dtype=torch.long, device=self.device)
         embeddings: Tensor = self.model.get_input_embeddings()(ids)
@@ -80,6 +89,12 @@ class Backbone(nn.Module):
         if cap := getattr(config, "final_logit_softcapping", None):
             logits = cap * torch.tanh(logits / cap)
         return logits.to(self.model.dtype)
+
+    def output_weight(self) -> Tensor:
+        """[token, width]: the output layer's matrix, scaled as the model scales its logits."""
+        weight: Tensor = self.model.get_output_embeddings().weight
+        scale = _logit_scale(self.model.config)
+        return weight if scale == 1 else weight * scale
 
     def no_prefix(self, rows: int) -> Prefix:
         """The start token alone."""
@@ -184,7 +199,7 @@ class Backbone(nn.Module):
         head, config = self.model.get_output_embeddings(), self.model.config
         plain = head.bias is None and not getattr(config, "final_logit_softcapping", None)
         if plain and not self._second_order:
-            return head_nll(hidden * _logit_scale(config), head.weight, targets)
+            return head_nll(hidden, self.output_weight(), targets)
         return functional.cross_entropy(self.logits(hidden), targets, reduction="none")
 
     @torch.no_grad()

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
+from transformers import pytorch_utils
 from transformers.activations import NewGELUActivation
-from transformers.pytorch_utils import Conv1D
 
 _ONEDNN = (
     platform.machine() in ("x86_64", "AMD64")
@@ -60,7 +60,7 @@ class Linear(nn.Linear):
         return linear(input, self.weight, self.bias)
 
 
-class _Conv1D(Conv1D):  # type: ignore[misc]
+class Conv1D(pytorch_utils.Conv1D):  # type: ignore[misc]
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight.T, self.bias)
 
@@ -71,8 +71,8 @@ def use_fast_kernels(model: nn.Module) -> None:
         for name, child in module.named_children():
             if type(child) is nn.Linear:
                 child.__class__ = Linear
-            elif type(child) is Conv1D:
-                child.__class__ = _Conv1D
+            elif type(child) is pytorch_utils.Conv1D:
+                child.__class__ = Conv1D
             elif type(child) is NewGELUActivation:
                 setattr(module, name, nn.GELU(approximate="tanh"))
 

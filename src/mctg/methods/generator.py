@@ -91,6 +91,7 @@ class Generator:
         """The same weights under a recipe that differs only in how it decodes."""
         method = copy.copy(self.method)
         method.settings = recipe.typed_settings()
+        method.check(recipe.generation)
         return replace(self, method=method, recipe=recipe)
 
     def save(self, folder: PathLike) -> None:

@@ -119,8 +119,7 @@ class InContext(Method):
 
     @cached_property
     def _line_breaks(self) -> Tensor:
-        tokenizer = self.backbone.tokenizer
-        pieces = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
+        pieces = self.backbone.pieces(range(len(self.backbone.tokenizer)))
         tokens = {token for token, piece in enumerate(pieces) if "\n" in piece}
         return torch.tensor(sorted({*tokens, self.backbone.end}), device=self.backbone.device)
 

@@ -7,7 +7,8 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mctg.core.settings import LoopSettings, MethodSettings
+from mctg.core.errors import MctgError
+from mctg.core.settings import GenerationSettings, LoopSettings, MethodSettings
 from mctg.data.corpus import Corpus
 from mctg.lm.kernels import linear
 from mctg.lm.prefix import Prefix
@@ -40,6 +41,11 @@ class Pplm(Method):
         self.heads = nn.Linear(width, sum(self.grid.shape))
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
+
+    def check(self, generation: GenerationSettings) -> None:
+        super().check(generation)
+        if generation.precision == "int8":
+            raise MctgError("pplm takes gradients, which int8 has not. Use float32 or bfloat16.")
 
     def head_loss(self, pooled: Tensor, labels: Tensor) -> Tensor:
         # A few of GPT-2's dimensions are huge. Standardising keeps the heads linear.

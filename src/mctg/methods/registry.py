@@ -18,6 +18,7 @@ ENTRY_POINT_GROUP = "mctg.methods"
 UNCONTROLLED = "uncontrolled"
 
 _BUILT_IN = {
+    "compose": "mctg.methods.compose.method:Compose",
     "ctrl": "mctg.methods.ctrl:Ctrl",
     "contrastive-prefix": "mctg.methods.contrastive_prefix:ContrastivePrefix",
     "dcg": "mctg.methods.dcg:Dcg",

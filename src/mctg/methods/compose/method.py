@@ -1,0 +1,224 @@
+"""The compose method: fitting its parts, and drafting texts until one passes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from mctg.core.grid import Combination, match_name
+from mctg.core.hashing import derive_seed
+from mctg.core.settings import GenerationSettings
+from mctg.data.corpus import Corpus, canonical
+from mctg.lm.batching import Tokens
+from mctg.lm.device import autocast
+from mctg.lm.kernels import head_nll
+from mctg.lm.sampler import Request, sample
+from mctg.methods.base import Method
+from mctg.methods.compose import attribution, reading
+from mctg.methods.compose.guide import Guide
+from mctg.methods.compose.head import AdditiveHead, centring
+from mctg.methods.compose.settings import ComposeSettings
+from mctg.methods.compose.steering import Steering, Terms, log_chances, token_kinds
+from mctg.training.loop import Session, Stats, minimise
+
+_REQUESTS_AT_ONCE = 4096
+_TERM_FLOATS = 2**25
+_EVIDENCE_WEIGHT = 0.5
+
+
+@dataclass(frozen=True)
+class Draft(Request):
+    """Another try at a request, with luck of its own."""
+
+    draft: int = 0
+    first_key: int = 0
+
+    @property
+    def key(self) -> int:
+        return derive_seed(self.first_key, self.draft)
+
+
+class Compose(Method):
+    """Add a small learnt term for each attribute to the frozen model's last state."""
+
+    Settings = ComposeSettings
+    decoding_settings = ("strength", "strengths", "memory", "plausible", "best_of", "confidence")
+    partial_combinations = True
+    vocabulary: Tensor
+    identified: Tensor
+    mixing: Tensor
+    offset: Tensor
+    known_texts: Tensor
+
+    def build(self) -> None:
+        width = self.backbone.model.get_output_embeddings().in_features
+        inputs = width + self.backbone.model.config.hidden_size
+        self.head = AdditiveHead(inputs, width, sum(self.grid.shape), self.settings)
+        self.guide = Guide(inputs, self.grid)
+        self.register_buffer("identified", torch.ones(len(self.grid.aspects), dtype=torch.bool))
+        for name in ("vocabulary", "known_texts"):
+            self.register_buffer(name, torch.zeros(0, dtype=torch.long))
+        for name in ("mixing", "offset"):
+            self.register_buffer(name, torch.zeros(0))
+
+    def check(self, generation: GenerationSettings) -> None:
+        super().check(generation)
+        self._strength()
+
+    def fit(self, corpus: Corpus, session: Session) -> Stats:
+        settings, device = self.settings, self.backbone.device
+        self.known_texts = torch.tensor(sorted(set(map(_mark, corpus.texts))), device=device)
+        corpus = reading.balanced_sample(
+            corpus, settings.max_tokens, settings.max_positions, self.backbone, session.seed
+        )
+        texts, labels = self.encode(corpus.texts), self.one_hot(corpus.combinations)
+        self.state["mean_tokens"] = sum(map(len, texts)) / len(texts)
+        with autocast(device, settings.precision):
+            states = reading.read_states(self.backbone, texts)
+        self.vocabulary = reading.choose_vocabulary(self.backbone, states)
+        self.head.measure(states)
+        kept_out = set(corpus.divide(settings.validation)[1].groups)
+        held_out = torch.tensor([group in kept_out for group in corpus.groups], device=device)
+
+        targets = torch.searchsorted(self.vocabulary, states.targets)
+        known = torch.isin(states.targets, self.vocabulary)
+        output, coefficients = self._output_rows(), labels @ centring(self.grid).to(device)
+
+        logit_scale = output.square().mean().sqrt()
+        weights = (labels @ -labels.mean(0).log() * settings.balance).softmax(0) * len(labels)
+
+        def loss(rows: list[int]) -> Tensor:
+            adapted, codes = self.head(states.vectors[rows])
+            terms = self.head.terms(codes, coefficients[states.text[rows]], self.grid.shape)
+            nll = head_nll(adapted + terms.sum(1), output, targets[rows])
+            # A term that acts where it is not needed does no harm on seen combinations, where
+            # others cancel it, and wrecks unseen ones. So each pays for its size at each position.
+            cost: Tensor = nll + settings.sparsity * logit_scale * terms.norm(dim=2).sum(1)
+            return (cost * weights[states.text[rows]]).mean()
+
+        parts = [
+            (known & (held_out[states.text] == side)).nonzero()[:, 0].tolist()
+            for side in (False, True)
+        ]
+        stats = minimise(self.head, loss, parts[0], parts[1], settings, session)
+        self.guide.fit(self.pool(states, len(texts)), labels, held_out)
+        self._attribute(corpus, texts, states.text[known], targets[known])
+        return stats | {"texts_read": len(corpus)}
+
+    def write(self, requests: Sequence[Request], generation: GenerationSettings) -> list[str]:
+        output = self._output_rows()
+        shared = attribution.Attribution(self.mixing, self.offset) if len(self.mixing) else None
+        directions = self.head.directions.detach() @ output.T
+        pieces = self.backbone.pieces(self.vocabulary.tolist())
+        kinds = token_kinds(pieces, self.vocabulary == self.backbone.end)
+        terms = Terms(
+            self.head,
+            self.vocabulary,
+            kinds,
+            output,
+            directions,
+            centring(self.grid).to(output),
+            shared,
+        )
+        texts = []
+        for start in range(0, len(requests), _REQUESTS_AT_ONCE):
+            write = partial(self._draft, terms, generation)
+            texts += best_of(requests[start : start + _REQUESTS_AT_ONCE], write, self.settings)
+        return texts
+
+    def _draft(
+        self, terms: Terms, generation: GenerationSettings, drafts: Sequence[Request]
+    ) -> list[tuple[str, float]]:
+        """A text for each, with the log-probability that it is new and right in every aspect."""
+        asked, strength = self.one_hot([d.combination for d in drafts]), self._strength()
+        steering = Steering(terms, drafts, asked, strength, self.grid.shape, self.settings)
+        size = self.backbone.model.get_output_embeddings().out_features
+        rows = max(1, min(self.max_rows, _TERM_FLOATS // (asked.shape[1] * len(self.vocabulary))))
+        written = sample(
+            self.backbone,
+            drafts,
+            generation,
+            self.request_prefix,
+            partial(steering.scores, size=size),
+            rows,
+        )
+        texts = [self.backbone.decode(tokens) for tokens in written]
+        # The guide cannot tell confounded aspects apart, so there the terms' evidence stands alone.
+        trusted = self.identified.repeat_interleave(self.vocabulary.new_tensor(self.grid.shape))
+        # Evidence piles up with length, which is not to make long drafts win.
+        excess = asked.new_tensor([len(tokens) / self.state["mean_tokens"] for tokens in written])
+        evidence = _EVIDENCE_WEIGHT * steering.evidence / excess.clamp(min=1)[:, None]
+        logits = evidence + trusted * self.guide(steering.pooled, asked)
+        chances = log_chances(logits, asked, self.grid.shape)[:, strength > 0].sum(1)
+        copies = torch.isin(self.vocabulary.new_tensor([_mark(t) for t in texts]), self.known_texts)
+        return list(zip(texts, (chances - 100 * copies).tolist()))
+
+    def _attribute(
+        self, corpus: Corpus, texts: Sequence[Tokens], text: Tensor, targets: Tensor
+    ) -> None:
+        design = self.one_hot(corpus.cells).cpu()
+        self.identified.copy_(attribution.identified_aspects(design, self.grid))
+        if self.identified.all():
+            return
+        row_of = {cell: row for row, cell in enumerate(corpus.cells)}
+        cells = torch.tensor([row_of[combination] for combination in corpus.combinations])[
+            text.cpu()
+        ]
+        counts = torch.zeros(len(design), len(self.vocabulary))
+        counts.index_put_((cells, targets.cpu()), torch.ones(()), accumulate=True)
+        shifts = torch.zeros(design.shape[1], len(self.vocabulary))
+        if self.settings.use_names:
+            shifts = attribution.name_shifts(self.backbone, self.grid, texts, self.vocabulary)
+        found = attribution.attribute_effects(counts, design, shifts, self.grid)
+        self.mixing, self.offset = found.mixing.to(text.device), found.offset.to(text.device)
+
+    def pool(self, states: reading.States, texts: int) -> Tensor:
+        """[text, width]: the mean standardised state."""
+        sums = self.head.mean.new_zeros(texts, len(self.head.mean))
+        for rows in states.started.nonzero()[:, 0].split(8192):
+            sums.index_add_(0, states.text[rows], self.head.standardise(states.vectors[rows]))
+        return sums / states.text[states.started].bincount(minlength=texts).clamp(min=1)[:, None]
+
+    def _output_rows(self) -> Tensor:
+        rows: Tensor = self.backbone.output_weight()[self.vocabulary]
+        return rows - rows.mean(0)
+
+    def one_hot(self, combinations: Sequence[Combination]) -> Tensor:
+        """[row, attribute], with nothing set for an aspect that is left open."""
+        columns = {pair: column for column, pair in enumerate(self.grid.attributes())}
+        hot = torch.zeros(len(combinations), len(columns))
+        for row, combination in enumerate(combinations):
+            hot[row, [columns[pair] for pair in zip(self.grid.aspects, combination) if pair[1]]] = 1
+        return hot.to(self.backbone.device)
+
+    def _strength(self) -> Tensor:
+        strengths = dict.fromkeys(self.grid.aspects, self.settings.strength)
+        for name, value in self.settings.strengths.items():
+            strengths[match_name("aspect", name, strengths)] = value
+        return torch.tensor(list(strengths.values()), device=self.backbone.device)
+
+
+def best_of(
+    requests: Sequence[Request],
+    write: Callable[[Sequence[Request]], list[tuple[str, float]]],
+    settings: ComposeSettings,
+) -> list[str]:
+    """The first draft that is likely enough to be right, or else the likeliest.
+
+    Always taking the likeliest would cost more, and would favour the same few phrases.
+    """
+    best = [("", -math.inf)] * len(requests)
+    for number in range(settings.best_of):
+        rows = [row for row, (_, score) in enumerate(best) if score < math.log(settings.confidence)]
+        asked = [requests[row] for row in rows]
+        drafts = [Draft(r.combination, r.opening, r.sample, r.seed, number, r.key) for r in asked]
+        for row, draft in zip(rows, write(drafts) if drafts else []):
+            best[row] = max(best[row], draft, key=lambda scored: scored[1])
+    return [text for text, _ in best]
+
+
+def _mark(text: str) -> int:
+    return derive_seed(canonical(text))

@@ -1,0 +1,147 @@
+"""From additive terms to the scores of the next token."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mctg.lm.kernels import linear
+from mctg.lm.sampler import Request, Step
+from mctg.methods.compose.attribution import Attribution
+from mctg.methods.compose.head import AdditiveHead
+from mctg.methods.compose.reading import joined
+from mctg.methods.compose.settings import ComposeSettings
+
+_CANDIDATES = 200
+
+
+def log_chances(logits: Tensor, asked: Tensor, shape: Sequence[int]) -> Tensor:
+    """[row, aspect, ...]: the log-probability of each asked attribute under [row, attribute, ...]
+    `logits`. An aspect that is left open has 0."""
+    asked = asked.view(*asked.shape, *[1] * (logits.ndim - 2))
+    parts = zip(logits.split(list(shape), 1), asked.split(list(shape), 1))
+    return torch.stack([(part.log_softmax(1) * wanted).sum(1) for part, wanted in parts], 1)
+
+
+def token_kinds(texts: Sequence[str], is_end: Tensor) -> Tensor:
+    """0 starts a word, 1 goes on with one, 2 is punctuation or spacing, 3 is the end token."""
+    words = [any(c.isalnum() or c == "\N{REPLACEMENT CHARACTER}" for c in text) for text in texts]
+    kinds = [int(not text[0].isspace()) if word else 2 for text, word in zip(texts, words)]
+    return torch.tensor(kinds, device=is_end.device).masked_fill(is_end, 3)
+
+
+def guide_within_kinds(log_p: Tensor, bonus: Tensor, kinds: Tensor, plausible: float) -> Tensor:
+    """Add `bonus` among plausible tokens, with each kind keeping the chance that it had.
+
+    Otherwise words, which carry the attributes, would crowd out full stops and endings, and
+    rare scraps of words would be tacked onto others.
+    """
+    likely = log_p.exp() >= plausible * log_p.amax(1, keepdim=True).exp()
+    # Finite, so that there is a token to fall back on where repeats block all plausible ones.
+    guided = log_p - 50
+    for kind in range(4):
+        members = likely & (kinds == kind)
+        chance = log_p.masked_fill(kinds != kind, -math.inf).logsumexp(1, keepdim=True)
+        shares = (log_p + bonus).masked_fill(~members, -math.inf).log_softmax(1)
+        guided = torch.where(members, chance + shares, guided)
+    return guided
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A trained head, seen through the output layer's rows for its vocabulary."""
+
+    head: AdditiveHead
+    vocabulary: Tensor
+    kinds: Tensor
+    output: Tensor
+    """[token, width]."""
+    directions: Tensor
+    """[attribute, 1 + rank, token]."""
+    centring: Tensor
+    attribution: Attribution | None
+
+    def __call__(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """[row, token] shared logits, and each attribute's [row, attribute, token] term."""
+        adapted, codes = self.head(vectors)
+        shared = linear(adapted, self.output).float()
+        terms = torch.bmm(codes.transpose(0, 1), self.directions).float()
+        if self.attribution is None:
+            return shared, torch.tensordot(self.centring, terms, 1).float().transpose(0, 1)
+        effects = torch.baddbmm(
+            self.attribution.offset[..., None],
+            self.attribution.mixing,
+            terms.permute(2, 0, 1).contiguous(),
+        ).float()
+        return shared + effects[:, -1].T, effects[:, :-1].permute(2, 1, 0)
+
+
+class Steering:
+    """The state of one round of drafts.
+
+    The terms make a classifier too: by Bayes' rule, each token is evidence for the attributes
+    under which it is likelier. Guidance adds the log-probability of the asked attribute after a
+    token. That has a ceiling, so once a text shows an attribute, guidance only keeps it from being
+    undone, and piling up marker words earns nothing.
+    """
+
+    def __init__(
+        self,
+        terms: Terms,
+        requests: Sequence[Request],
+        asked: Tensor,
+        strength: Tensor,
+        shape: Sequence[int],
+        settings: ComposeSettings,
+    ) -> None:
+        self.terms, self.asked, self.shape, self.settings = terms, asked, shape, settings
+        self.rows = {id(request): row for row, request in enumerate(requests)}
+        self.guidance = (strength - 1).clamp(min=0)
+        self.weights = asked * strength.clamp(max=1).repeat_interleave(
+            asked.new_tensor(shape).long()
+        )
+        self.evidence = torch.zeros_like(asked)
+        """[request, attribute]: the log-likelihood ratios of each text so far."""
+        self.pooled = asked.new_zeros(len(asked), len(terms.head.mean))
+        """[request, width]: the mean standardised state of each text so far."""
+
+    def scores(self, step: Step, size: int) -> Tensor:
+        """[row, size] logits over the whole vocabulary."""
+        rows = torch.tensor([self.rows[id(r)] for r in step.requests], device=self.asked.device)
+        vectors = joined(step.hidden, step.layers)
+        recent = self._read_last_token(step, rows, vectors)
+        shared, terms = self.terms(vectors)
+        weights = self.weights[rows]
+        log_p = (shared + torch.einsum("ra,rav->rv", weights, terms).float()).log_softmax(1)
+        log_p, picks = log_p.topk(min(_CANDIDATES, log_p.shape[1]))
+        tokens = self.terms.vocabulary[picks]
+        terms = terms.gather(2, picks[:, None].expand(-1, terms.shape[1], -1))
+        # Each attribute in turn takes the place of the asked one in its aspect.
+        parts = zip(terms.split(list(self.shape), 1), weights.split(list(self.shape), 1))
+        swapped = torch.cat(
+            [part - (part * w[..., None]).sum(1, keepdim=True) for part, w in parts], 1
+        )
+        ratios = (log_p[:, None] + swapped).log_softmax(2) - log_p.log_softmax(1)[:, None]
+        step.memory.update(tokens=tokens, ratios=ratios)
+
+        asked = self.asked[rows]
+        gains = log_chances(recent[..., None] + ratios, asked, self.shape)
+        gains -= log_chances(recent, asked, self.shape)[..., None]
+        # Saying a word again can count against it, but never for it.
+        said = (tokens[..., None] == tokens.new_tensor(step.tokens)[:, None]).any(2)
+        gains = torch.where(said[:, None], gains.clamp(max=0), gains)
+        bonus = (self.guidance[:, None] * gains).sum(1)
+        guided = guide_within_kinds(log_p, bonus, self.terms.kinds[picks], self.settings.plausible)
+        return shared.new_full((len(rows), size), -math.inf).scatter_(1, tokens, guided)
+
+    def _read_last_token(self, step: Step, rows: Tensor, vectors: Tensor) -> Tensor:
+        """Take in the token just chosen, and return the evidence with older tokens faded."""
+        if length := len(step.tokens[0]):
+            last = rows.new_tensor([text[-1:] for text in step.tokens])
+            news = (step.memory["ratios"] * (step.memory["tokens"] == last)[:, None]).sum(2)
+            self.evidence[rows] += news
+            self.pooled[rows] += (self.terms.head.standardise(vectors) - self.pooled[rows]) / length
+            step.memory["recent"] = self.settings.memory * step.memory["recent"] + news
+        return step.memory.setdefault("recent", torch.zeros_like(self.asked[rows]))

@@ -1,0 +1,191 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+import mctg
+from mctg.core.grid import Grid
+from mctg.lm.sampler import Request
+from mctg.methods.compose import attribution, steering
+from mctg.methods.compose.head import centring
+from mctg.methods.compose.method import best_of
+from mctg.methods.compose.settings import ComposeSettings
+from mctg.protocols.space import attribute_matrix
+
+WORDS = {
+    "A": ["good", "great", "fine"],
+    "B": ["bad", "awful", "poor"],
+    "C": ["room", "hotel", "bed"],
+    "D": ["film", "plot", "cast"],
+}
+UNSEEN = {"x": "B", "y": "D"}
+
+
+@pytest.fixture(scope="module")
+def generator(tiny):
+    """Names that mean nothing, a small corpus, and one combination of four left out."""
+    rows = [
+        {"text": f"The {noun} is {quality}{ending}", "x": x, "y": y}
+        for x, y in ("AC", "AD", "BC")
+        for quality in WORDS[x]
+        for noun in WORDS[y]
+        for ending in (".", "!", " too.", " to me.")
+    ]
+    options = tiny | {
+        "max_updates": 300,
+        "epochs": 60,
+        "learning_rate": 0.01,
+        "generation.max_tokens": 16,
+    }
+    return mctg.train(rows, options=options)
+
+
+def share(records, attribute):
+    return sum(any(word in r["text"] for word in WORDS[attribute]) for r in records) / len(records)
+
+
+def test_it_writes_a_combination_that_it_never_saw(generator):
+    records = generator.generate(UNSEEN, 40)
+    assert generator.recipe.method.name == "compose"
+    assert min(share(records, "B"), share(records, "D")) >= 0.9
+
+
+def test_an_aspect_can_be_left_open_or_given_no_strength(generator):
+    single = {"best_of": 1}
+    for records in (
+        generator.generate({"x": "B"}, 60, options=single),
+        generator.generate(UNSEEN, 60, options=single | {"strengths.y": 0}),
+    ):
+        assert share(records, "B") >= 0.85
+        assert 0.15 < share(records, "C") < 0.85
+    with pytest.raises(mctg.MctgError, match="Unknown aspect 'z'"):
+        generator.generate(UNSEEN, options={"strengths.z": 1})
+
+
+def test_the_command_sets_strengths_and_score_reads_open_aspects(generator, cli, tmp_path):
+    generator.save(tmp_path / "g")
+    ran = cli(
+        "generate",
+        tmp_path / "g",
+        "--set",
+        "x=B",
+        "-n",
+        5,
+        "--strength",
+        0,
+        "--strength",
+        "y=9",
+        "--json",
+    )
+    assert ran.json["texts"] == generator.generate(
+        {"x": "B"}, 5, options={"strength": 0, "strengths": {"y": 9}}
+    )
+    assert ran.json["texts"] != generator.generate({"x": "B"}, 5)
+
+
+def test_an_opening_may_have_words_from_outside_the_corpus(generator):
+    opening = "Zürich's 东京 quay"
+    for record in generator.generate(
+        UNSEEN, 3, opening=opening, options={"generation.max_tokens": 30}
+    ):
+        assert record["text"].startswith(opening)
+
+
+def test_guidance_leaves_the_end_tokens_chance_alone_and_adds_no_unlikely_token(
+    generator, monkeypatch
+):
+    scores, seen = steering.Steering.scores, []
+    monkeypatch.setattr(
+        steering.Steering,
+        "scores",
+        lambda *a, **k: seen.append(scores(*a, **k)) or seen[-1].clone(),
+    )
+    chances = []
+    for options in ({"strength": 1, "plausible": 0}, {"strength": 30, "plausible": 0.05}):
+        seen.clear()
+        generator.generate(UNSEEN, opening="The film is bad", options=options | {"best_of": 1})
+        chances.append(torch.cat(seen[:5]).softmax(1))
+    plain, guided = chances
+    torch.testing.assert_close(guided[:, 0], plain[:, 0])
+    assert guided[:, 1:][plain[:, 1:] < 0.05 * plain[:, 1:].amax(1, keepdim=True)].max() < 1e-12
+
+
+def test_the_first_confident_draft_is_kept_or_else_the_best():
+    chances = {0: [0.95, 0.99, 0.99], 1: [0.2, 0.92, 0.99], 2: [0.2, 0.6, 0.3]}
+
+    def write(drafts):
+        return [(f"draft {d.draft}", math.log(chances[d.sample][d.draft])) for d in drafts]
+
+    requests = [Request(("a",), "", sample) for sample in chances]
+    assert best_of(requests, write, ComposeSettings(best_of=3, confidence=0.9)) == [
+        "draft 0",
+        "draft 1",
+        "draft 1",
+    ]
+
+
+def test_the_states_that_are_stored_are_bounded_and_cover_every_cell(build, corpus, monkeypatch):
+    from mctg.methods.compose import reading
+    from mctg.training.loop import Session
+
+    read, stored = reading.read_states, []
+    monkeypatch.setattr(reading, "read_states", lambda *a: stored.append(read(*a)) or stored[-1])
+    lopsided = replace(
+        corpus,
+        **{
+            k: getattr(corpus, k)[:17] * 50 + getattr(corpus, k)
+            for k in ("texts", "combinations", "groups")
+        },
+    )
+    stats = build("compose", max_positions=400).fit(lopsided, Session())
+    assert 380 < len(stored[0].vectors) <= 400
+    assert (
+        reading.balanced_sample(lopsided, 16, 400, build("compose").backbone, 0).cells
+        == corpus.cells
+    )
+    assert stats["texts_read"] < 30
+
+
+def test_two_rows_are_enough_to_train_on(tiny):
+    generator = mctg.train([{"text": "a", "x": "1"}, {"text": "b c", "x": "2"}], options=tiny)
+    assert all(record["text"] for record in generator.generate())
+
+
+GRID = Grid.from_shape("2x2")
+DIAGONAL = torch.tensor(attribute_matrix(GRID, [("a0", "b0"), ("a1", "b1")])).float()
+
+
+def test_confounded_aspects_are_known_for_what_they_are():
+    grid = Grid.from_shape("2x2x2")
+    cells = [("a0", "b0", "c0"), ("a1", "b1", "c0"), ("a1", "b1", "c1")]
+    design = torch.tensor(attribute_matrix(grid, cells))
+    assert attribution.identified_aspects(design, grid).tolist() == [False, False, True]
+
+
+def test_a_telling_name_claims_its_tokens_and_seen_combinations_do_not_change():
+    """Tokens 0 and 1 mark aspect a, and its names say so. Tokens 2 and 3 mark b."""
+    counts = torch.tensor([[90.0, 10, 90, 10, *[50] * 4], [10, 90, 10, 90, *[50] * 4]])
+    shifts = torch.zeros(4, 8)
+    shifts[:2, :2] = torch.tensor([[1.0, -1], [-1, 1]])
+    learnt = centring(GRID) @ DIAGONAL.T @ counts.log() / 2
+
+    def effects(shifts):
+        found = attribution.attribute_effects(counts, DIAGONAL, shifts, GRID)
+        divided = ((found.mixing @ learnt.T[..., None])[..., 0] + found.offset).T
+        torch.testing.assert_close(
+            DIAGONAL @ divided[:4] + divided[4], DIAGONAL @ learnt, atol=1e-3, rtol=0
+        )
+        return divided[[0, 2]][:, [0, 2]]
+
+    whole = math.log(9) / 2
+    torch.testing.assert_close(effects(shifts), whole * torch.eye(2), atol=0.1, rtol=0)
+    torch.testing.assert_close(
+        effects(0 * shifts), torch.full((2, 2), whole / 2), atol=1e-3, rtol=0
+    )
+
+
+def test_it_trains_and_reloads_on_a_confounded_split(table, tiny, tmp_path):
+    trained = mctg.train(table, split="few-shot:0", options=tiny, out=tmp_path / "g")
+    assert not trained.method.identified.any()
+    assert mctg.generate(tmp_path / "g") == trained.generate()
