@@ -13,8 +13,11 @@ stderr = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 @contextmanager
 def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances a bar, shown when the `mctg` logger is at INFO."""
-    with Progress(
+    """Yield a function that advances a bar, shown when the `mctg` logger is at INFO.
+
+    Work that is over in a moment gets no bar.
+    """
+    bar = Progress(
         TextColumn("  {task.description}", markup=False),
         BarColumn(bar_width=30),
         MofNCompleteColumn(),
@@ -22,7 +25,16 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
         console=stderr,
         redirect_stdout=False,
         refresh_per_second=2,
-        disable=not log.isEnabledFor(logging.INFO),
-    ) as bar:
-        task = bar.add_task(label, total=total, completed=done)
-        yield lambda steps: bar.advance(task, steps)
+    )
+    task = bar.add_task(label, total=total, completed=done)
+
+    def advance(steps: int) -> None:
+        bar.advance(task, steps)
+        if (bar.tasks[0].elapsed or 0) > 0.5 and log.isEnabledFor(logging.INFO):
+            bar.start()
+
+    try:
+        yield advance
+    finally:
+        if bar.live.is_started:
+            bar.stop()

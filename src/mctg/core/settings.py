@@ -75,7 +75,7 @@ class GenerationSettings(Settings):
     temperature: float = Field(1.0, gt=0)
     repetition_penalty: float = Field(1.0, ge=1)
     no_repeat_ngram: int = Field(0, ge=0, description="no n-gram of this size twice; 0 is off")
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Literal["float32", "bfloat16", "int8"] = "float32"
     openings: tuple[str, ...] = Field(("",), min_length=1)
     samples: int = Field(1, ge=1, description="least texts for a combination and opening")
     texts_per_side: int = Field(400, ge=0, description="least texts for a side of a split")

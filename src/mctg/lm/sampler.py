@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +17,7 @@ from mctg.core.settings import GenerationSettings
 from mctg.lm.backbone import Backbone
 from mctg.lm.batching import Tokens, pad
 from mctg.lm.device import autocast
+from mctg.lm.int8 import int8_products
 from mctg.lm.prefix import Prefix
 from mctg.lm.stream import Stream
 
@@ -97,7 +99,12 @@ def sample(
         return []
     openings = encode_openings(backbone, [request.opening for request in requests], settings)
     texts: list[list[int]] = []
-    with autocast(backbone.device, settings.precision), progress("writing", len(requests)) as done:
+    reduced = int8_products(backbone) if settings.precision == "int8" else nullcontext()
+    with (
+        reduced,
+        autocast(backbone.device, settings.precision),
+        progress("writing", len(requests)) as done,
+    ):
         length = prefixes(requests[:1]).mask.shape[1] + settings.max_tokens
         rows = max(1, min(max_rows, _CACHE_FLOATS // (length * math.prod(backbone.slot_shape))))
         rows = math.ceil(len(requests) / math.ceil(len(requests) / rows))

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from mctg.core.memory import release_freed_memory
 from mctg.core.progress import log
 from mctg.core.storage import DamagedFileError
 from mctg.lm.loading import load_tensors, save_tensors
@@ -32,6 +33,7 @@ class TrainingState:
             stored[f"number/{name}"] = torch.tensor(number, dtype=torch.float64)
         for index, moments in self.optimiser.state_dict()["state"].items():
             stored |= {f"optimiser/{index}/{name}": tensor for name, tensor in moments.items()}
+        release_freed_memory()
         save_tensors(path, stored)
 
     def resume(self, path: Path) -> None:

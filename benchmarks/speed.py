@@ -1,0 +1,206 @@
+"""Time mctg beside `baseline.py`: one process, the same model and texts, all in float32.
+
+It fails unless both give the same losses, gradients and perplexities. Run it on a quiet machine.
+"""
+
+import argparse
+import json
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from baseline import PlainDcg, text_by_text_nll
+from torch.utils.flop_counter import FlopCounterMode
+from transformers import AutoModelForCausalLM
+
+import mctg
+from mctg.core.memory import reuse_freed_memory
+from mctg.core.presets import Preset
+from mctg.lm.backbone import Backbone
+from mctg.lm.device import describe_machine
+from mctg.lm.kernels import linear
+from mctg.lm.sampler import Request
+from mctg.methods.contrast import draw_rivals
+from mctg.methods.recipe import Recipe
+from mctg.scoring.scorer import likelihoods
+from mctg.training import meta, schedule
+from mctg.training.joint import Examples
+from mctg.training.loop import Session, Update, optimise
+
+
+@dataclass(frozen=True)
+class Path:
+    """`run` does some of `work`, and returns how many texts or tokens that was."""
+
+    run: Callable[[Sequence], int]
+    work: Sequence
+    warm_up: int = 1
+
+    def measure(self, peak: float) -> dict[str, float]:
+        """The warm-up also counts the arithmetic that a unit of work takes."""
+        onednn = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
+        mapping = {onednn: lambda x, w, *_, **__: 2 * math.prod(x) * w[0]}
+        with FlopCounterMode(display=False, custom_mapping=mapping) as counter:
+            units = self.run(self.work[: self.warm_up])
+        started = time.perf_counter()
+        rate = self.run(self.work) / (time.perf_counter() - started)
+        return {"rate": rate, "share": rate * counter.get_total_flops() / units / peak}
+
+
+def product_rate(product: Callable, device: torch.device) -> float:
+    x, weight, times = (
+        torch.randn(1024, 768, device=device),
+        torch.randn(3072, 768, device=device),
+        [],
+    )
+    for _ in range(20):
+        started = time.perf_counter()
+        product(x, weight)[0, 0].item()
+        times.append(time.perf_counter() - started)
+    return 2 * x.numel() * len(weight) / float(np.median(times))
+
+
+def training_paths(recipe: Recipe, seen, updates: int, with_meta: bool) -> tuple[Path, Path]:
+    ours, rng = recipe.build(seen.grid, "auto"), np.random.default_rng(0)
+    plain, settings = PlainDcg(ours), ours.settings
+    examples, rows_of = (
+        Examples(seen, ours.encode(seen.texts), settings),
+        seen.rows_by_combination(),
+    )
+    epoch = schedule.shuffled(range(len(seen)), 8, rng)
+    if with_meta:
+        epoch = schedule.grouped(list(rows_of.values()), 8, 2, rng)
+    work = []
+    for rows in epoch[:updates]:
+        batch, pseudo = examples.batch(rows, seen.cells, rng), None
+        if with_meta and (
+            members := meta.pseudo_compositional(set(batch.combinations), seen.cells)
+        ):
+            drawn = meta.draw_pseudo_rows([rows_of[member] for member in members], 8, rng)
+            pseudo = examples.batch(drawn, members, rng)
+        work.append((batch, pseudo))
+    assert not with_meta or any(pseudo for _, pseudo in work), "Raise --updates: none recombines."
+
+    def our_gradient(batch, pseudo, update: Update) -> float:
+        if pseudo:
+            return meta.meta_backward(ours, batch, pseudo, update, settings)
+        return meta.backward(ours, batch, update)
+
+    def plain_gradient(batch, pseudo, rate: float) -> float:
+        loss = plain.backward(batch, draw_rivals(batch, settings))
+        torch.nn.utils.clip_grad_norm_(plain.trained(), settings.clip)
+        if pseudo:
+            plain.meta_backward(pseudo, draw_rivals(pseudo, settings), rate)
+        return loss
+
+    trained = {name: p for name, p in ours.named_parameters() if p.requires_grad}
+    checked, rate = max(work, key=lambda pair: pair[1] is not None), settings.learning_rate
+    loss = our_gradient(*checked, Update([], rng, rate, trained, settings))
+    torch.testing.assert_close(loss, plain_gradient(*checked, rate), rtol=1e-5, atol=0)
+    for found, wanted in zip(trained.values(), plain.trained(), strict=True):
+        assert (found.grad - wanted.grad).norm() < 1e-3 * wanted.grad.norm(), "Gradients differ."
+        found.grad = wanted.grad = None
+
+    def run_plain(pairs: Sequence) -> int:
+        optimiser = torch.optim.AdamW(plain.trained(), rate)
+        for pair in pairs:
+            plain_gradient(*pair, rate)
+            optimiser.step()
+            optimiser.zero_grad()
+        return 8 * len(pairs)
+
+    def run_ours(pairs: Sequence) -> int:
+        def gradient(update: Update) -> dict[str, float]:
+            return {"loss": our_gradient(*pairs[update.rows[0]], update)}
+
+        optimise(ours, gradient, lambda _: [[i] for i in range(len(pairs))], settings, Session())
+        return 8 * len(pairs)
+
+    return Path(run_plain, work), Path(run_ours, work)
+
+
+def generation_paths(recipe: Recipe, seen, groups: int, texts: list[str]) -> tuple[Path, Path]:
+    """The baseline's rate does not depend on how much is asked for, so it does an eighth."""
+    ours = recipe.build(seen.grid, "auto")
+    plain = PlainDcg(ours)
+    work = [(cell, opening) for opening in recipe.generation.openings for cell in seen.cells][
+        :groups
+    ]
+
+    def run_plain(pairs: Sequence) -> int:
+        return 50 * sum(
+            len(plain.generate(cell, ours.backbone.encode([o])[0])) for cell, o in pairs
+        )
+
+    def run_ours(pairs: Sequence) -> int:
+        texts[:] = ours.write(
+            [Request(*pair, i) for pair in pairs for i in range(10)], recipe.generation
+        )
+        return 50 * len(texts)
+
+    return Path(run_plain, work[::8]), Path(run_ours, work, warm_up=4)
+
+
+def perplexity_paths(name: str, texts: Sequence[str]) -> tuple[Path, Path]:
+    ours = Backbone(name)
+    plain = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(ours.device)
+    found = [nll for nll, _, _ in likelihoods(ours, texts[:8])]
+    torch.testing.assert_close(
+        found, text_by_text_nll(plain, ours.tokenizer, texts[:8]), rtol=1e-4, atol=0
+    )
+    return (
+        Path(lambda some: len(text_by_text_nll(plain, ours.tokenizer, some)), texts, 4),
+        Path(lambda some: len(likelihoods(ours, some)), texts, 4),
+    )
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default="sample")
+    parser.add_argument("--backbone", default="distilbert/distilgpt2")
+    parser.add_argument("--perplexity-model", default="openai-community/gpt2")
+    parser.add_argument("--updates", type=int, default=4)
+    parser.add_argument("--groups", type=int, default=24, help="sets of ten texts to generate")
+    parser.add_argument("--json", action="store_true")
+    args = parser.parse_args(arguments)
+    reuse_freed_memory()
+    dataset = mctg.load(args.data)
+    seen = dataset.generator_text.only(mctg.splits(dataset, "acd", count=1)[0].seen)
+    options = {"backbone": args.backbone, "dropout": False, "precision": "float32", "epochs": 1}
+    recipe = Recipe.from_preset("meta-dcg", Preset.load("paper", options))
+    device = Backbone(args.backbone).device
+    products = {
+        "torch": product_rate(torch.nn.functional.linear, device),
+        "mctg": product_rate(linear, device),
+    }
+    texts: list[str] = []
+    makers = {
+        "train_dcg": ("texts/s", lambda: training_paths(recipe, seen, args.updates, False)),
+        "train_meta_dcg": ("texts/s", lambda: training_paths(recipe, seen, args.updates, True)),
+        "generate": ("tokens/s", lambda: generation_paths(recipe, seen, args.groups, texts)),
+        "perplexity": ("texts/s", lambda: perplexity_paths(args.perplexity_model, texts[::4])),
+    }
+    paths, ratios = {}, {}
+    for key, (unit, make) in makers.items():
+        plain, ours = (path.measure(max(products.values())) for path in make())
+        paths[key], ratios[key] = (
+            {"unit": unit, "baseline": plain, "mctg": ours},
+            ours["rate"] / plain["rate"],
+        )
+        if not args.json:
+            rates = (f"{p['rate']:8.2f} {unit} ({p['share']:.0%} of peak)" for p in (plain, ours))
+            print(f"{key:<15} {ratios[key]:5.1f}x   baseline {'   mctg '.join(rates)}", flush=True)
+    gflops = {name: round(rate / 1e9) for name, rate in products.items()}
+    about = {
+        "machine": describe_machine("auto"),
+        "data": dataset.name,
+        "matrix_product_gflops": gflops,
+    }
+    print(json.dumps({"ratios": ratios, "paths": paths, **about}, indent=1) if args.json else about)
+
+
+if __name__ == "__main__":
+    main()
