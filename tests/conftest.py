@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import dataclass
 
 import pytest
@@ -107,3 +108,21 @@ def cli(capsys):
         return Ran(stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def page():
+    """A page of headless Chromium. Requests that would leave this machine are listed, not sent."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("Chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        page = playwright.chromium.launch(executable_path=chromium, args=[offline]).new_page()
+        page.outside = []
+        page.route(
+            lambda url: not url.startswith(("file:", "http://127.0.0.1:")),
+            lambda route: page.outside.append(route.request.url) or route.abort(),
+        )
+        yield page

@@ -23,10 +23,13 @@ if TYPE_CHECKING:
     from mctg.training.joint import JointSettings
     from mctg.workflows.benching import bench, demo
     from mctg.workflows.config import read_config
+    from mctg.workflows.filling import fill
     from mctg.workflows.generating import generate, load_generator, train
     from mctg.workflows.inspecting import inspect
     from mctg.workflows.judging import judge, load_judge, score
     from mctg.workflows.listing import list_methods
+    from mctg.workflows.rendering import report
+    from mctg.workflows.serving import serve
     from mctg.workflows.splitting import splits
 
 __version__ = version("mctg")
@@ -45,6 +48,7 @@ __all__ = [
     "bench",
     "check_method",
     "demo",
+    "fill",
     "generate",
     "inspect",
     "judge",
@@ -53,7 +57,9 @@ __all__ = [
     "load_generator",
     "load_judge",
     "read_config",
+    "report",
     "score",
+    "serve",
     "splits",
     "train",
 ]
@@ -73,10 +79,13 @@ _HOMES = {
     "training.joint": ["JointSettings"],
     "workflows.benching": ["bench", "demo"],
     "workflows.config": ["read_config"],
+    "workflows.filling": ["fill"],
     "workflows.generating": ["generate", "load_generator", "train"],
     "workflows.inspecting": ["inspect"],
     "workflows.judging": ["judge", "load_judge", "score"],
     "workflows.listing": ["list_methods"],
+    "workflows.rendering": ["report"],
+    "workflows.serving": ["serve"],
     "workflows.splitting": ["splits"],
 }
 

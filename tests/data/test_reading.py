@@ -46,6 +46,7 @@ SAVED_BY_PEOPLE = {
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 without a mark": CLEAN.encode("utf-16-le"),
     "windows-1252": CLEAN.encode("cp1252"),
+    "exponents": CLEAN.replace(",2\n", ",2.00E+00\n").encode(),
     "crlf": CLEAN.replace("\n", "\r\n").encode(),
     "title rows": ("Survey export,,\nMade on,Monday\n\n" + CLEAN).encode(),
     "blank rows": as_csv([HEADER, [], *ROWS[:2], ["", "", ""], *ROWS[2:]]).encode(),

@@ -185,6 +185,8 @@ def test_rows_of_earlier_commands_stay_while_they_can_be_compared(bench, tmp_pat
     assert methods() == ["ctrl", "dcg"]
     bench("dcg", options={"judge.epochs": 1})
     assert methods() == ["dcg"]
+    bench("ctrl", options={"judge.epochs": 1}, split_seed=1)
+    assert methods() == ["ctrl"]
 
 
 def test_a_failed_job_is_recorded_and_the_others_finish(bench, tmp_path, monkeypatch):

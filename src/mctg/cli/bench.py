@@ -109,7 +109,7 @@ def show(results: "mctg.Results", as_json: bool) -> None:
 
 def finish(results: "mctg.Results", out: Path) -> None:
     counts = ", ".join(f"{count} {name}" for name, count in results.jobs.items())
-    log.info(f"\nJobs: {counts}. The run is in {out}.")
+    log.info(f"\nJobs: {counts}. Open {out / 'report.html'} for the full report.")
     if results.jobs["failed"]:
         log.error(f"The causes are in {out / 'failures'}. The same command tries those jobs again.")
         raise Exit(1)

@@ -22,6 +22,10 @@ def command(
     n: Annotated[int, Option("-n", help="Texts for each combination.")] = 1,
     opening: Annotated[str, Option(help="How each text begins.")] = "",
     seed: Seed = 0,
+    strength: Annotated[
+        list[str] | None,
+        Option(metavar="[ASPECT=]NUMBER", help="For all aspects, or for one. Repeatable."),
+    ] = None,
     out: Annotated[Path | None, Option(help="A file; its ending picks the format.")] = None,
     overwrite: Overwrite = False,
     option: Options = None,
@@ -32,13 +36,16 @@ def command(
     """Write texts with a saved generator, as JSON lines."""
     if bool(set_) == all_:
         raise MctgError("Say what to write with either --set ASPECT=ATTRIBUTE or --all.")
+    overall = [entry for entry in strength or () if "=" not in entry]
+    by_aspect = pairs((entry for entry in strength or () if "=" in entry), "--strength", "tense=2")
+    strengths = {"strength": overall[-1] if overall else None, "strengths": by_aspect or None}
     records = mctg.generate(
         generator,
         None if all_ else pairs(set_, "--set", "sentiment=negative"),
         n,
         opening=opening,
         seed=seed,
-        options=parse_options(option),
+        options=strengths | parse_options(option),
         out=out,
         overwrite=overwrite,
         device=device,

@@ -1,5 +1,6 @@
 """The `mctg` command. A user's mistake gives one message and exit status 2."""
 
+import io
 import logging
 import sys
 from typing import Annotated
@@ -7,7 +8,20 @@ from typing import Annotated
 import typer
 
 import mctg
-from mctg.cli import bench, demo, generate, inspect, judge, methods, score, split, train
+from mctg.cli import (
+    bench,
+    demo,
+    fill,
+    generate,
+    inspect,
+    judge,
+    methods,
+    report,
+    score,
+    serve,
+    split,
+    train,
+)
 from mctg.cli.options import with_groups
 from mctg.cli.output import plain
 from mctg.core.errors import MctgError
@@ -15,7 +29,20 @@ from mctg.core.memory import reuse_freed_memory
 from mctg.core.progress import log, stderr
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for module in (demo, inspect, split, methods, train, generate, judge, score, bench):
+for module in (
+    demo,
+    inspect,
+    split,
+    methods,
+    train,
+    generate,
+    judge,
+    score,
+    bench,
+    report,
+    fill,
+    serve,
+):
     app.command(module.__name__.rpartition(".")[2])(with_groups(module.command))
 
 
@@ -42,6 +69,8 @@ class _ToStderr(logging.Handler):
 
 def main(arguments: list[str] | None = None) -> None:
     reuse_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may not take every script.
+        sys.stdout.reconfigure(errors="replace")
     handler, level = _ToStderr(), log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)

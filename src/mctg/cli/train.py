@@ -12,7 +12,9 @@ def command(
     data: Data,
     *,
     out: Annotated[Path, Option(help="A new folder for the generator.")],
-    method: Annotated[str, Option(help="A name from `mctg methods`, or file.py:Class.")] = "ctrl",
+    method: Annotated[
+        str, Option(help="A name from `mctg methods`, or file.py:Class.")
+    ] = "compose",
     split: Annotated[str | None, Option(help="Train on this split's seen side: acd:0.")] = None,
     preset: PresetName = "small",
     seed: Seed = 0,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from mctg.core.errors import MctgError
 from mctg.core.grid import match_name
-from mctg.data.table import Table
+from mctg.data.table import Table, Typed
 
 MAX_ATTRIBUTES = 200
 MAX_GUESSED_ATTRIBUTES = 20
@@ -35,6 +35,8 @@ class Columns:
 def label_key(label: str) -> str:
     """The form in which two labels count as the same: `Yes ` is `yes`, and `1.0` is `1`."""
     key = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    if re.fullmatch(r"-?\d(\.\d+)?e\+\d\d", key) and float(key).is_integer():
+        return str(int(float(key)))
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", key)
 
 
@@ -47,6 +49,13 @@ def spellings(labels: Iterable[str]) -> dict[str, str]:
         tidy[label_key(label) if whole_number else " ".join(label.split())] += count
     best = {label_key(name): name for name in sorted(tidy, key=lambda name: (tidy[name], name))}
     return {label: best[label_key(label)] for label in counts if label_key(label)}
+
+
+def written_forms(labels: Iterable[str], attributes: Iterable[str]) -> dict[str, object]:
+    """For each attribute, the commonest cell that stands for it, with its own type."""
+    cells = {label_key(cell): cell for cell, _ in reversed(Counter(labels).most_common())}
+    found = {attribute: cells[label_key(attribute)] for attribute in attributes}
+    return {a: cell.value if isinstance(cell, Typed) else cell.strip() for a, cell in found.items()}
 
 
 def find_text_column(table: Table, text: str | None = None) -> str:

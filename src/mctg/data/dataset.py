@@ -13,7 +13,7 @@ from typing import Any
 from mctg.core.errors import MctgError
 from mctg.core.grid import Grid, match_name
 from mctg.core.progress import log
-from mctg.data.columns import Columns, choose_columns, spellings
+from mctg.data.columns import Columns, choose_columns, spellings, written_forms
 from mctg.data.corpus import Corpus
 from mctg.data.delimited import decode
 from mctg.data.files import (
@@ -43,6 +43,8 @@ class Dataset:
     split_records: Sequence[Any] = field(default=(), repr=False)
     skipped_rows: int = 0
     notes: Sequence[str] = ()
+    written_as: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
+    """Each attribute as the table mostly has it, which may be a number."""
 
     @property
     def grid(self) -> Grid:
@@ -106,8 +108,10 @@ def load(
         notes.append(f"Skipped {skipped} row(s) that lack a text or a label.")
     for note in notes:
         log.warning(note)
+    grid = corpora[0].grid
+    written = {a: written_forms(tables[0].columns[a], names) for a, names in grid.aspects.items()}
     judge_file = corpora[1] if len(corpora) > 1 else None
-    return Dataset(name, corpora[0], columns, path, judge_file, splits, skipped, notes)
+    return Dataset(name, corpora[0], columns, path, judge_file, splits, skipped, notes, written)
 
 
 def as_dataset(data: Any) -> Dataset:

@@ -27,13 +27,20 @@ class Table:
             )
 
 
+class Typed(str):
+    """The text of a cell that held a number or a truth value, which it remembers."""
+
+    value: bool | float
+
+
 def cell_text(value: object) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
+    if isinstance(value, int | float):
+        whole = isinstance(value, float) and value.is_integer()
+        typed = Typed(int(value) if whole else str(value).lower())
+        typed.value = value
+        return typed
     # JSON can spell half of a surrogate pair, which no tokenizer or UTF-8 file accepts.
     return _LONE_SURROGATE.sub("\N{REPLACEMENT CHARACTER}", str(value))
 

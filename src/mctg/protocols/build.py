@@ -192,7 +192,7 @@ def _find(
 
 def _cost(goal: str | float) -> Cost:
     def cost(divergences: Floats) -> Floats:
-        return np.abs(divergences - target)
+        return np.asarray(np.abs(divergences - target))
 
     target = float({"max": 1.0, "min": 0.0}[goal] if isinstance(goal, str) else goal)
     return cost

@@ -163,6 +163,12 @@ class Results:
         return {key[0]: runs[0].record["judge"] for key, runs in self.runs.items() if runs}
 
     @property
+    def finished(self) -> str | None:
+        """When the last run was scored."""
+        times = (run.record.get("finished", "") for runs in self.runs.values() for run in runs)
+        return max(times, default="") or None
+
+    @property
     def notes(self) -> list[str]:
         notes = [note for cell in self.manifest["cells"] for note in cell["notes"]]
         for key, causes in self.missing.items():

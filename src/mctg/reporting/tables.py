@@ -6,7 +6,7 @@ from mctg.protocols.split import MODES
 from mctg.reporting.results import SIDES, Key, Results
 from mctg.reporting.table import MISSING, PLUS_MINUS, Table, number, percent
 from mctg.scoring.intervals import Interval
-from mctg.scoring.summary import MAIN_CELLS, gap
+from mctg.scoring.summary import MAIN_CELLS, gap, whole_mean
 
 COVERS = {
     "sampling": "sampling noise alone",
@@ -188,3 +188,70 @@ def aspect_tables(results: Results) -> list[Table]:
 
 def _with_margin(found: Interval | None) -> str:
     return percent(found.value, (found.low, found.high)) if found else MISSING
+
+
+def provenance_tables(results: Results) -> list[Table]:
+    data = []
+    for name, about in results.manifest["datasets"].items():
+        judge = results.judges.get(name, {})
+        accuracy = percent((judge.get("held_out") or {}).get("accuracy"))
+        shape = "\N{MULTIPLICATION SIGN}".join(
+            str(len(names)) for names in about["aspects"].values()
+        )
+        counts = [f"{about[part]:,}" for part in ("generator_texts", "judge_texts")]
+        data.append(
+            [
+                name,
+                about["digest"],
+                judge.get("model", MISSING),
+                judge.get("fingerprint", MISSING),
+                shape,
+                *counts,
+                accuracy,
+            ]
+        )
+    methods = []
+    for label, about in results.manifest["methods"].items():
+        runs = [run for key, some in results.runs.items() if key[1] == label for run in some]
+        trainings = [run.record["training"] for run in runs if "training" in run.record]
+        backbone = about.get("models", {}).get("backbone")
+        methods.append(
+            [
+                label,
+                f"{backbone['name']} @ {backbone['revision'][:8]}" if backbone else MISSING,
+                ", ".join(map(str, sorted({run.seed for run in runs}))),
+                "; ".join(sorted({training["machine"] for training in trainings})) or MISSING,
+                str(len(runs)),
+                number(whole_mean(training["seconds"] for training in trainings), 0),
+            ]
+        )
+    data_header = [
+        "Data set",
+        "Digest",
+        "Judge",
+        "Fingerprint",
+        "Grid",
+        "Generator texts",
+        "Judge texts",
+        "Judge's accuracy, %",
+    ]
+    return [
+        Table("Data and judges", data_header, data, 4),
+        Table(
+            "Methods",
+            ["Method", "Backbone", "Seeds", "Trained on", "Runs", "Training, s a run"],
+            methods,
+            4,
+        ),
+    ]
+
+
+def all_tables(results: Results) -> list[Table]:
+    return [
+        main_table(results),
+        few_shot_table(results),
+        *detail_tables(results),
+        *comparison_tables(results),
+        *aspect_tables(results),
+        *provenance_tables(results),
+    ]

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from mctg.core.errors import MctgError
+from mctg.core.memory import release_freed_memory
 from mctg.core.progress import log
 from mctg.core.storage import (
     MANIFEST,
@@ -24,6 +26,7 @@ from mctg.runner.job import Job, Place
 
 Run = Callable[[Job, Place], dict[str, Any]]
 SCORES = "scores.jsonl"
+_TABLES = (("datasets", "dataset"), ("methods", "method"))
 
 
 def job_result(folder: Path) -> dict[str, Any]:
@@ -35,6 +38,30 @@ def job_result(folder: Path) -> dict[str, Any]:
         if not (folder / name).is_file() or (folder / name).stat().st_size != size:
             raise DamagedFileError(folder / name)
     return dict(manifest["result"])
+
+
+def _still_comparable(old: Mapping[str, Any], plan: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The cells of an earlier plan that a new one neither replaces nor contradicts."""
+
+    def row(cell: Mapping[str, Any]) -> tuple[str, str, str]:
+        return cell["dataset"], cell["method"], cell["split"]["protocol"]
+
+    def split(cell: Mapping[str, Any]) -> tuple[str, str, int]:
+        return cell["dataset"], cell["split"]["protocol"], cell["split"]["index"]
+
+    if old["scoring"] != plan["scoring"]:
+        return []
+    rows = set(map(row, plan["cells"]))
+    seen = {split(cell): cell["split"]["seen"] for cell in plan["cells"]}
+    return [
+        cell
+        for cell in old["cells"]
+        if row(cell) not in rows
+        and seen.get(split(cell)) in (None, cell["split"]["seen"])
+        and all(
+            plan[table].get(cell[key]) in (None, old[table][cell[key]]) for table, key in _TABLES
+        )
+    ]
 
 
 @dataclass(frozen=True)
@@ -63,20 +90,10 @@ class RunFolder:
         """Write the manifest. Rows of earlier commands stay, if they can still be compared."""
         with self._lock("manifest"):
             old = self.manifest() if (self.path / MANIFEST).exists() else plan
-            rows = {(c["dataset"], c["method"], c["split"]["protocol"]) for c in plan["cells"]}
-            kept = [
-                cell
-                for cell in old["cells"]
-                if (cell["dataset"], cell["method"], cell["split"]["protocol"]) not in rows
-                and old["scoring"] == plan["scoring"]
-                and all(
-                    plan[table].get(cell[key], old[table][cell[key]]) == old[table][cell[key]]
-                    for table, key in (("datasets", "dataset"), ("methods", "method"))
-                )
-            ]
+            kept = _still_comparable(old, plan)
             merged = {
                 table: {cell[key]: old[table][cell[key]] for cell in kept} | plan[table]
-                for table, key in (("datasets", "dataset"), ("methods", "method"))
+                for table, key in _TABLES
             }
             write_manifest(self.path, "run", {**plan, **merged, "cells": kept + plan["cells"]})
 
@@ -119,12 +136,14 @@ class RunFolder:
                 inputs = {role: self.job_path(need.name) for role, need in job.needs.items()}
                 place = Place(out, inputs, checkpoints, self.checkpoint_seconds, device)
                 result = run(job, place) if run else job.run(place)
+                result["finished"] = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
                 files = {
                     file.relative_to(out).as_posix(): file.stat().st_size
                     for file in sorted(out.rglob("*"))
                     if file.is_file()
                 }
                 write_manifest(out, "job", {"label": repr(job), "result": result, "files": files})
+            release_freed_memory()
             remove(checkpoints)
             remove(self._failure_path(job.name))
         return True

@@ -22,9 +22,10 @@ from mctg.runner.folder import RunFolder
 from mctg.runner.job import Job, in_order
 from mctg.runner.plan import Plan
 from mctg.runner.workers import Workers
+from mctg.workflows.rendering import report
 from mctg.workflows.splitting import dataset_splits
 
-DEMO_METHODS = ("ctrl", "nearest-seen", "real-text")
+DEMO_METHODS = ("compose", "ctrl", "nearest-seen", "real-text")
 
 
 def bench(
@@ -98,6 +99,7 @@ def bench(
         folder.record(manifest)
         outcome = execute(pending, folder, executor)
         ran, failed = outcome.ran, len(outcome.failures)
+        report(folder.path)
     reused = len(jobs) - (len(pending) if dry_run else ran + failed)
     counts = {"ran": ran, "reused": reused, "failed": failed}
     return replace(Results.read(folder, manifest), jobs=counts, plan=listed if dry_run else [])

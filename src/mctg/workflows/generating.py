@@ -23,12 +23,10 @@ from mctg.runner import reference
 from mctg.training.loop import Session
 from mctg.workflows.splitting import named_split
 
-DEFAULT_METHOD = "ctrl"
-
 
 def train(
     data: Any,
-    method: str = DEFAULT_METHOD,
+    method: str = "compose",
     *,
     out: PathLike | None = None,
     split: str | None = None,

@@ -1,0 +1,47 @@
+"""`mctg.serve`."""
+
+import os
+import socket
+
+from mctg.core.errors import MctgError, import_extra
+from mctg.core.progress import log
+from mctg.core.storage import PathLike
+from mctg.methods.generator import Generator
+from mctg.scoring.judge import Judge
+from mctg.workflows.generating import load_generator
+from mctg.workflows.judging import load_judge
+
+
+def serve(
+    generator: Generator | PathLike,
+    judge: Judge | PathLike | None = None,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 7860,
+    device: str = "auto",
+    trust: bool = False,
+) -> None:
+    """Serve a playground and an HTTP API until interrupted. Port 0 takes any free one."""
+    os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
+    import_extra("gradio", "ui")
+    import uvicorn
+
+    from mctg.playground.server import build_app
+    from mctg.playground.service import Service
+
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, OverflowError) as error:
+        raise MctgError(
+            f"Cannot listen on {host}:{port}: {error}. Change --port or --host."
+        ) from error
+    with listener:
+        if not isinstance(generator, Generator):
+            generator = load_generator(generator, device=device, trust=trust)
+        if judge is not None and not isinstance(judge, Judge):
+            judge = load_judge(judge, device=device)
+        app = build_app(Service(generator, judge))
+        address = f"[{host}]" if family == socket.AF_INET6 else host
+        log.warning(f"Serving at http://{address}:{listener.getsockname()[1]} (Ctrl-C stops it).")
+        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

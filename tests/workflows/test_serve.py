@@ -1,0 +1,97 @@
+import json
+import re
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from playwright.sync_api import expect
+
+import mctg
+
+ASKED = {"sentiment": "negative", "topic": "hotels", "tense": "past"}
+
+
+@pytest.fixture(scope="module")
+def generator(table, tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    mctg.judge(table, folder / "judge", options={k: v for k, v in tiny.items() if "judge" in k})
+    return mctg.train(
+        table, split="hold-out:0", options=tiny | {"generation.max_tokens": 24}, out=folder / "g"
+    ), folder
+
+
+@pytest.fixture(scope="module")
+def url(generator):
+    command = [sys.executable, "-m", "mctg", "serve", "g", "--judge", "judge", "--port", "0"]
+    with subprocess.Popen(command, cwd=generator[1], stderr=subprocess.PIPE, text=True) as server:
+        try:
+            yield next(
+                m[0] for line in server.stderr if (m := re.search(r"http://127\.0\.0\.1:\d+", line))
+            )
+        finally:
+            server.kill()
+
+
+def post(url, body):
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
+    try:
+        with urllib.request.urlopen(f"{url}/api/generate", data, timeout=60) as reply:
+            return reply.status, json.load(reply)
+    except urllib.error.HTTPError as error:
+        return error.code, json.load(error)
+
+
+def test_twenty_concurrent_requests_each_get_their_own_texts(url, generator):
+    cells = generator[0].grid.combinations()
+    orders = [
+        {"attributes": generator[0].grid.named(cells[i % 12]), "n": 2, "seed": i, "strength": i % 3}
+        for i in range(20)
+    ]
+    with ThreadPoolExecutor(20) as pool:
+        replies = list(pool.map(lambda order: post(url, order), orders))
+    for order, (status, reply) in zip(orders, replies):
+        alone = generator[0].generate(
+            order["attributes"], 2, seed=order["seed"], options={"strength": order["strength"]}
+        )
+        assert (status, reply["seen"]) == (200, order["attributes"] != ASKED)
+        assert [text["text"] for text in reply["texts"]] == [record["text"] for record in alone]
+        assert reply["texts"][0]["verdict"].keys() == ASKED.keys()
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "message"),
+    [
+        (b"{", 400, "not JSON"),
+        ([], 400, "dictionary"),
+        ({"attributes": ASKED, "n": 17}, 400, "16"),
+        ({"attributes": {"topic": "cars"}}, 400, "Choose from"),
+        ({"attributes": ASKED, "opening": "word " * 90}, 400, "leaves no room"),
+        ({"attributes": ASKED, "opening": "x" * 20_000}, 413, "limit"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_request_is_refused_with_its_cause(url, body, status, message):
+    found, reply = post(url, body)
+    assert found == status and message in reply["error"]
+
+
+def test_a_port_in_use_is_refused(url, generator):
+    with pytest.raises(mctg.MctgError, match="Cannot listen"):
+        mctg.serve(generator[0], port=int(url.rpartition(":")[2]))
+
+
+def test_the_page_marks_unseen_combinations_and_shows_texts_as_text(url, page):
+    page.goto(url)
+    expect(page.get_by_text("Unseen:")).to_be_visible(timeout=60_000)
+    page.get_by_label("Opening").fill("<b>Hi")
+    page.get_by_role("button", name="Write").click()
+    expect(page.locator("#texts .sample")).to_have_count(4, timeout=30_000)
+    expect(page.locator("#texts .sample").first).to_contain_text(
+        re.compile("^<b>Hi.*Judge:", re.DOTALL)
+    )
+    page.get_by_label("tense").click()
+    page.get_by_role("option", name="present").click()
+    expect(page.get_by_text("the generator trained on such texts")).to_be_visible()
