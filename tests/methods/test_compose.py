@@ -35,6 +35,8 @@ def generator(tiny):
     options = tiny | {
         "max_updates": 300,
         "epochs": 60,
+        "sparsity": 0.3,
+        "plausible": 0.03,
         "learning_rate": 0.01,
         "generation.max_tokens": 16,
     }

@@ -15,7 +15,7 @@ def requests(corpus):
 
 
 def same_as_bare(method, generation, requests):
-    bare = Method(method.backbone, method.grid, method.settings)
+    bare = Method(method.backbone, method.grid, method.settings, method.models)
     return method.write(requests, generation) == bare.write(requests, generation)
 
 

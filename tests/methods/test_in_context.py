@@ -59,6 +59,17 @@ def test_a_prompt_that_cannot_fit_is_refused_before_training(build):
         build("in-context", shots=60)
 
 
+@pytest.mark.real_models
+def test_a_real_models_prompt_makes_texts_of_its_combination_likelier(corpus):
+    method = mctg.train("sample", "in-context", split="acd:0").method
+    cells = [corpus.cells[0], corpus.cells[-1]]
+    prefix = method.prefix(cells)
+    for own, cell in enumerate(cells):
+        texts = method.encode(corpus.only([cell]).texts[:6])
+        nll = [method.backbone.nll(prefix, texts, [row] * 6).sum() for row in (own, 1 - own)]
+        assert nll[0] < nll[1] - 6
+
+
 class Api(BaseHTTPRequestHandler):
     """Answers with each entry of the server's script in turn, and then with completions."""
 

@@ -102,7 +102,9 @@ def _no_bar(factory: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any
 def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     with atomic(path) as scratch:
         try:
-            safetensors.torch.save_file({k: v.contiguous() for k, v in tensors.items()}, scratch)
+            safetensors.torch.save_file(
+                {k: v.cpu().contiguous() for k, v in tensors.items()}, scratch
+            )
         except safetensors.SafetensorError as error:
             raise OSError(errno.EIO, str(error), str(path)) from error
 

@@ -13,7 +13,6 @@ from mctg.core.grid import Combination
 from mctg.core.settings import LoopSettings, MethodSettings
 from mctg.data.corpus import Corpus
 from mctg.lm.kernels import Linear
-from mctg.lm.loading import ModelRef
 from mctg.lm.prefix import Prefix
 from mctg.lm.sampler import Request
 from mctg.methods.base import Method
@@ -54,9 +53,7 @@ class Autoencoder(Method):
 
     def build(self) -> None:
         settings, device = self.settings, self.backbone.device
-        self.encoder = Encoder.pretrained(
-            ModelRef.resolve(settings.encoder), settings.max_tokens, device
-        )
+        self.encoder = Encoder.pretrained(self.models["encoder"], settings.max_tokens, device)
         self.to_code = nn.Linear(self.encoder.width, settings.latent_width)
         slots = settings.prefix_length * math.prod(self.backbone.slot_shape)
         self.to_slots = Linear(settings.latent_width, slots)

@@ -10,6 +10,7 @@ from mctg.core.grid import Combination, Grid
 from mctg.core.settings import GenerationSettings, MethodSettings
 from mctg.data.corpus import Corpus
 from mctg.lm.backbone import Backbone
+from mctg.lm.loading import ModelRef
 from mctg.lm.prefix import Prefix
 from mctg.lm.sampler import Request, Step, encode_openings, sample
 from mctg.training.loop import Session
@@ -33,10 +34,18 @@ class Method(nn.Module):
     max_rows: ClassVar[int] = 256
     """The most texts that are decoded together."""
 
-    def __init__(self, backbone: Backbone, grid: Grid, settings: MethodSettings) -> None:
+    def __init__(
+        self,
+        backbone: Backbone,
+        grid: Grid,
+        settings: MethodSettings,
+        models: Mapping[str, ModelRef],
+    ) -> None:
         super().__init__()
         self.backbone, self.grid = backbone, grid
         self.settings: Any = settings
+        self.models = models
+        """The pretrained models that the settings `backbone` and `encoder` name, pinned."""
         self.state: dict[str, Any] = {}
         """Anything else that `fit` learns, as JSON data."""
         self.build()

@@ -63,7 +63,7 @@ class Recipe:
             ref.check_unchanged()
         with seeded(seed):
             backbone = Backbone(self.models["backbone"], device)
-            method = self.method.load()(backbone, grid, self.typed_settings())
+            method = self.method.load()(backbone, grid, self.typed_settings(), self.models)
         method.check(self.generation)
         return method
 

@@ -62,7 +62,7 @@ def build_page(service: Service) -> Any:
                 status = gradio.HTML(mark(*first))
                 strength = gradio.Slider(
                     0,
-                    max(12, service.strength or 0),
+                    max(20, service.strength or 0),
                     service.strength or 0,
                     step=0.5,
                     label="Strength",
