@@ -4,6 +4,7 @@ import torch
 
 from mctg import MctgError
 from mctg.core.settings import GenerationSettings
+from mctg.lm.int8 import int8_products
 from mctg.lm.sampler import Request, choose, discourage_repeats, sample
 
 REQUESTS = [
@@ -79,3 +80,15 @@ def test_lengths_that_cannot_fit_are_refused(backbone):
         write(backbone, [Request(("a",), "word " * 30)])
     with pytest.raises(MctgError, match="1024 positions"):
         write(backbone, REQUESTS[:1], max_tokens=1024)
+
+
+def test_int8_stays_close_to_float32_and_leaves_the_model_as_it_was(backbone):
+    ids = torch.tensor([[0, *backbone.encode(["The room was small but clean."])[0]]])
+    exact = backbone.model(input_ids=ids).logits
+    with int8_products(backbone):
+        rounded = backbone.model(input_ids=ids).logits
+    assert 0 < (rounded - exact).std() < 0.05 * exact.std()
+    assert backbone.model(input_ids=ids).logits.equal(exact)
+    assert all(
+        len(text) == 14 for text in write(backbone, REQUESTS, precision="int8", stop_at_end=False)
+    )

@@ -85,7 +85,7 @@ def test_one_small_pplm_step_lowers_the_loss_and_has_the_set_size(recipe, build,
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("pplm", {"step_size": 1, "iterations": 3}),
+        ("pplm", {"step_size": 2, "iterations": 6, "kl_weight": 0}),
         ("fudge", {"strength": 4, "predictor_dropout": 0}),
     ],
 )

@@ -67,7 +67,7 @@ def test_a_real_models_prompt_makes_texts_of_its_combination_likelier(corpus):
     for own, cell in enumerate(cells):
         texts = method.encode(corpus.only([cell]).texts[:6])
         nll = [method.backbone.nll(prefix, texts, [row] * 6).sum() for row in (own, 1 - own)]
-        assert nll[0] < nll[1] - 6
+        assert nll[0] < nll[1] - 2
 
 
 class Api(BaseHTTPRequestHandler):

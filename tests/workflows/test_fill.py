@@ -39,8 +39,10 @@ def frame():
 @pytest.fixture(scope="module")
 def options(tiny):
     learning = {
-        "max_updates": 150,
-        "epochs": 30,
+        "max_updates": 300,
+        "sparsity": 0.3,
+        "plausible": 0.03,
+        "epochs": 60,
         "learning_rate": 0.01,
         "generation.max_tokens": 24,
         "max_tokens": 24,

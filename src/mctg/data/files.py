@@ -143,7 +143,7 @@ def _workbook(source: str, raw: bytes, sheet: str | None) -> Table:
     try:
         for page in openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True):
             page.reset_dimensions()  # Some writers state a wrong size, which would cut rows off.
-            sheets[page.title] = list(page.values)
+            sheets[page.title] = [row for row in page.values if row]
     except (KeyError, ValueError, SyntaxError, OSError, zipfile.BadZipFile) as error:
         raise MctgError(f"{source} is damaged or is not a workbook. Save it again.") from error
     if sheet is None:

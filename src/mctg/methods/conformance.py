@@ -3,6 +3,7 @@
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -11,8 +12,9 @@ from mctg.core.errors import MctgError
 from mctg.core.presets import Overrides, Preset
 from mctg.data.corpus import Corpus
 from mctg.data.dataset import load
+from mctg.lm import sampler
 from mctg.lm.backbone import Backbone
-from mctg.lm.sampler import Request, Step
+from mctg.lm.sampler import Request
 from mctg.lm.tiny import BACKBONES, save_tiny_model
 from mctg.methods.generator import Generator, fit_generator, read_generator
 from mctg.methods.joint import JointMethod
@@ -98,16 +100,9 @@ def _breach(recipe: Recipe, seen: Corpus, folder: Path) -> str | None:
 
 def _trace(generator: Generator, request: Request) -> list[Tensor]:
     """The logits behind a text, and the text. A weak control shows in the first alone."""
-    watched, seen = generator.with_recipe(generator.recipe), []
-    next_logits = watched.method.next_logits
-
-    def record(step: Step) -> Tensor:
-        logits = next_logits(step)
-        seen.append(logits.clone())
-        return logits
-
-    watched.method.next_logits = record  # type: ignore[method-assign]
-    texts = [watched.write([replace(request, sample=i)])[0] for i in range(2)]
+    with mock.patch.object(sampler, "choose", wraps=sampler.choose) as choose:
+        texts = [generator.write([replace(request, sample=i)])[0] for i in range(2)]
+    seen = [call.args[0] for call in choose.call_args_list]
     return [*seen, torch.tensor(list("".join(texts).encode()))]
 
 

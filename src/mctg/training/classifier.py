@@ -66,6 +66,19 @@ def aspect_loss(logits: Tensor, labels: Tensor, grid: Grid) -> Tensor:
     return torch.stack([functional.cross_entropy(part, label) for part, label in parts]).sum()
 
 
+def _odds_from_other_labels(corpus: Corpus) -> Tensor:
+    """[row, attribute]: the log count of rows with that attribute and this row's other labels."""
+    counts = {
+        cell: [
+            corpus.counts[(*cell[:i], name, *cell[i + 1 :])]
+            for i, names in enumerate(corpus.grid.aspects.values())
+            for name in names
+        ]
+        for cell in corpus.cells
+    }
+    return (torch.tensor([counts[cell] for cell in corpus.combinations]) + 0.1).log()
+
+
 class Classifier(nn.Module):
     """One encoder with a softmax head for each aspect."""
 
@@ -76,18 +89,29 @@ class Classifier(nn.Module):
 
     @classmethod
     def fit(
-        cls, corpus: Corpus, ref: ModelRef, settings: JudgeSettings, session: Session, device: str
+        cls,
+        corpus: Corpus,
+        ref: ModelRef,
+        settings: JudgeSettings,
+        session: Session,
+        device: str,
+        for_holes: bool = False,
     ) -> "Classifier":
-        """Fine-tune on all of `corpus` for a fixed number of updates."""
+        """Fine-tune on all of `corpus` for a fixed number of updates.
+
+        If no hotel review is negative, a classifier learns that hotels mean positive. `for_holes`
+        hands it such odds while it trains, so that it has no reason to learn them.
+        """
         with seeded(session.seed):
             self = cls(Encoder.pretrained(ref, settings.max_tokens, device), corpus.grid)
         tokens = self.encoder.tokenize(corpus.texts)
         labels = labels_of(corpus, self.head.weight.device)
+        odds = _odds_from_other_labels(corpus).to(labels.device) * for_holes
         lengths = [len(text) for text in tokens]
 
         def loss(update: Update) -> Tensor:
             logits = self.head(self.encoder([tokens[row] for row in update.rows]))
-            return aspect_loss(logits, labels[update.rows], self.grid)
+            return aspect_loss(logits + odds[update.rows], labels[update.rows], self.grid)
 
         optimise(
             self,

@@ -107,7 +107,9 @@ def fill(
         )
     log.info(f"Writing {total:,} texts for {len(cells)} cell(s).")
     generator = fit_generator(recipe, corpus, Session(seed), device)
-    classifier = Classifier.fit(corpus, encoder, layers.judge, Session(seed), device)
+    classifier = Classifier.fit(
+        corpus, encoder, layers.judge, Session(seed), device, for_holes=True
+    )
     _collect(cells, generator, classifier, NearDuplicates(corpus.texts), seed)
 
     rows = _rows(dataset, cells)
