@@ -1,0 +1,187 @@
+"""Rebuild the tables in docs/results.md from the scores in benchmarks/scores/.
+
+    python benchmarks/results.py
+
+A table stands between `<!-- NAME -->` and `<!-- end -->`, and NAME is a function here.
+"""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from mctg.reporting.formats import markdown_table
+from mctg.reporting.table import Table, number, percent
+
+SCORES = Path(__file__).parent / "scores"
+PAGE = Path(__file__).parent.parent / "docs" / "results.md"
+COMPOSE_RUNS = {
+    "yelp-acd-0": "Yelp, ACD 0",
+    "yelp-acd-1": "Yelp, ACD 1",
+    "cebab-acd-0": "cebab.csv, ACD 0",
+    "yelp-few-shot-0": "Yelp, Few-Shot 0",
+}
+TABLES: dict[str, Callable[[], Table]] = {}
+
+
+def table(make: Callable[[], Table]) -> Callable[[], Table]:
+    TABLES[make.__name__] = make
+    return make
+
+
+def read(name: str) -> dict:
+    return json.loads((SCORES / f"{name}.json").read_text())
+
+
+def lines(name: str) -> list[dict]:
+    return [json.loads(line) for line in (SCORES / f"{name}.jsonl").read_text().splitlines()]
+
+
+def sides(name: str) -> dict[str, dict[str, dict]]:
+    """A `bench --json` output of one data set and protocol, by method and side."""
+    found: dict[str, dict[str, dict]] = {}
+    for row in read(name)["rows"]:
+        found.setdefault(row["method"], {})[row["side"]] = row
+    return found
+
+
+def accuracy(row: dict) -> str:
+    return percent(row["accuracy"], row["accuracy_interval"])
+
+
+def gap(seen: dict, unseen: dict) -> str:
+    return percent(1 - unseen["accuracy"] / seen["accuracy"])
+
+
+def make(header: str, rows: Sequence[Sequence[str]], labels: int = 1) -> Table:
+    return Table("", header.split("|"), rows, labels)
+
+
+@table
+def every_method() -> Table:
+    rows = []
+    for method, found in sides("yelp-acd-0").items():
+        seen, unseen = found["seen"], found["unseen"]
+        seconds = unseen["seconds_per_text"]
+        rows.append(
+            [
+                method,
+                accuracy(seen),
+                accuracy(unseen),
+                percent((seen["accuracy"] + unseen["accuracy"]) / 2),
+                gap(seen, unseen),
+                percent(unseen["joint_accuracy"]),
+                number(unseen["corpus_perplexity"], 0),
+                number(unseen["dist3"], 2),
+                number(unseen["mean_words"]),
+                number(unseen["training_seconds"], 0),
+                number(seconds and 1000 * seconds, 0),
+            ]
+        )
+    return make("Method|Seen|Unseen|All|Gap|Joint|PPL|Dist-3|Words|Training, s|ms a text", rows)
+
+
+@table
+def compose_against_ctrl() -> Table:
+    rows = []
+    for name in COMPOSE_RUNS:
+        found = sides(name)
+        for method in ("compose", "ctrl", "nearest-seen", "real-text"):
+            seen, unseen, real = (
+                found[method]["seen"],
+                found[method]["unseen"],
+                found["real-text"]["unseen"],
+            )
+            quality = [
+                number(unseen[k] / real[k], 2) for k in ("corpus_perplexity", "dist3", "mean_words")
+            ]
+            rows.append(
+                [
+                    COMPOSE_RUNS[name] * (method == "compose"),
+                    method,
+                    percent(seen["accuracy"]),
+                    accuracy(unseen),
+                    percent(unseen["joint_accuracy"]),
+                    *quality,
+                    percent(unseen["copy_rate"]),
+                    number(unseen["training_seconds"], 0),
+                ]
+            )
+    return make("Split|Method|Seen|Unseen|Joint|PPL|Dist-3|Words|Copy|Training, s", rows, 2)
+
+
+@table
+def ablation() -> Table:
+    rows = [
+        [
+            r["row"] + " (Few-Shot)" * (r["protocol"] != "acd"),
+            percent(r["accuracy"]),
+            percent(r["joint_accuracy"]),
+            number(r["corpus_perplexity"], 0),
+            number(r["dist3"], 2),
+        ]
+        for r in lines("ablation")
+        if "row" in r
+    ]
+    return make("Variant|Unseen|Joint|PPL|Dist-3", rows)
+
+
+@table
+def filling() -> Table:
+    rows = [
+        [
+            r["added"],
+            percent(r["accuracy"]),
+            percent(r["joint_accuracy"]),
+            *map(percent, r["per_aspect"].values()),
+        ]
+        for r in lines("fill")
+        if "added" in r
+    ]
+    return make("Rows added|Accuracy|Joint|Food|Service|Ambiance", rows)
+
+
+@table
+def speed() -> Table:
+    found = read("speed")
+    rows = [
+        [
+            key,
+            *(
+                f"{path[who]['rate']:.1f} {path['unit']} ({path[who]['share']:.0%})"
+                for who in ("baseline", "mctg")
+            ),
+            f"{found['ratios'][key]:.1f}\N{MULTIPLICATION SIGN}",
+        ]
+        for key, path in found["paths"].items()
+    ]
+    return make("Work|Baseline|mctg|Ratio", rows)
+
+
+@table
+def precision() -> Table:
+    rows = [
+        [r["precision"], str(r["tokens_per_second"]), percent(r["accuracy"])]
+        for r in lines("precision")
+    ]
+    return make("Precision|Tokens/s|Accuracy", rows)
+
+
+@table
+def scale() -> Table:
+    rows = [
+        [r["work"], r["method"], f"{r['texts']:,}", number(r["seconds"]), number(r["peak_gb"])]
+        for r in lines("scale")
+    ]
+    return make("Work|Method|Texts|Seconds|Peak GiB", rows, 2)
+
+
+def rebuilt(page: str) -> str:
+    def fill(found: re.Match[str]) -> str:
+        return f"<!-- {found[1]} -->\n{markdown_table(TABLES[found[1]]())}<!-- end -->"
+
+    return re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", fill, page, flags=re.DOTALL)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(rebuilt(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
