@@ -17,7 +17,7 @@ SCORES = Path(__file__).parent / "scores"
 PAGE = Path(__file__).parent.parent / "docs" / "results.md"
 COMPOSE_RUNS = {
     "yelp-acd-0": "Yelp, ACD 0",
-    "yelp-acd-1": "Yelp, ACD 1",
+    "yelp-acd:1": "Yelp, ACD 1",
     "cebab-acd-0": "cebab.csv, ACD 0",
     "yelp-few-shot-0": "Yelp, Few-Shot 0",
 }
@@ -38,9 +38,15 @@ def lines(name: str) -> list[dict]:
 
 
 def sides(name: str) -> dict[str, dict[str, dict]]:
-    """A `bench --json` output of one data set and protocol, by method and side."""
+    """A `bench --json` output by method and side. `NAME:1` is split 1 of a run of several."""
+    name, _, index = name.partition(":")
+    rows = (
+        [r for r in read(name)["per_run"] if r["index"] == int(index)]
+        if index
+        else read(name)["rows"]
+    )
     found: dict[str, dict[str, dict]] = {}
-    for row in read(name)["rows"]:
+    for row in rows:
         found.setdefault(row["method"], {})[row["side"]] = row
     return found
 

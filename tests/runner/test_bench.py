@@ -128,6 +128,13 @@ def test_one_method_runs_under_two_labels_and_with_several_seeds(bench):
     assert {(row["texts"], row["seeds"], row["interval_covers"]) for row in results.rows} == {
         (24, 2, "seeds")
     }
+    apart = [
+        r for r in results.to_json()["per_run"] if (r["method"], r["side"]) == ("ctrl", "seen")
+    ]
+    assert [r["seed"] for r in apart] == [0, 1]
+    assert sum(r["accuracy"] for r in apart) / 2 == pytest.approx(
+        results.rows[0]["accuracy"], abs=2e-4
+    )
     assert [c["versus"] for c in results.to_json()["comparisons"]] == ["ctrl", "ctrl"]
 
 

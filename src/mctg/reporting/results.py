@@ -178,6 +178,13 @@ class Results:
     def to_json(self) -> dict[str, Any]:
         return {
             "rows": self.rows,
+            "per_run": [
+                row | {"index": run.split["index"], "seed": run.seed}
+                for key, runs in self.runs.items()
+                for run in runs
+                if len(runs) > 1
+                for row in Results(self.manifest, {key: [run]}, {}).rows
+            ],
             "gaps": [
                 {**_named(key), **_interval_json("gap", found)}
                 for key in self.runs
