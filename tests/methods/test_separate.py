@@ -24,6 +24,23 @@ def test_a_prompt_is_trained_alone_on_the_texts_that_carry_its_attribute(
     assert set(read) == {t for t, c in zip(corpus.texts, corpus.combinations) if "hotels" in c}
 
 
+def test_a_prompt_in_place_starts_from_the_neutral_one_and_is_trained_between_the_rest(
+    build, corpus, monkeypatch
+):
+    method, fed = build("cat-prompt"), []
+    neutral, soft_prefix = torch.rand(3, 4, 32), method.backbone.soft_prefix
+    monkeypatch.setattr(
+        method.backbone, "soft_prefix", lambda p: fed.append(p[0].detach()) or soft_prefix(p)
+    )
+    method.fit_prompt(2, corpus, Session(), neutral)
+    assert fed[0].equal(neutral.flatten(0, 1))
+    assert [part.equal(kept) for part, kept in zip(fed[-1].split(4), neutral)] == [
+        True,
+        False,
+        True,
+    ]
+
+
 def test_with_one_aspect_it_is_ordinary_prompt_tuning(recipe, kind):
     method = recipe("cat-prompt", kind).build(Grid.from_shape("2"), "cpu")
     backbone, prompt = method.backbone, method.prompts[1].weight

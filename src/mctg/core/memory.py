@@ -1,10 +1,13 @@
 """Allocator tuning."""
 
 import ctypes
+import mmap
 import platform
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _GLIBC = platform.libc_ver()[0] == "glibc"
+_STATM = Path("/proc/self/statm")
 
 
 def reuse_freed_memory() -> None:
@@ -23,3 +26,21 @@ def release_freed_memory() -> None:
     """Hand back what is free now. Kept blocks fragment, so without this the heap creeps up."""
     if _GLIBC:
         ctypes.CDLL(None).malloc_trim(0)
+
+
+class CreepGuard:
+    """Called after each of many like steps, it keeps memory within 1 GiB of what a step needs."""
+
+    def __init__(self) -> None:
+        self._steps, self._limit = 0, 0
+
+    def __call__(self) -> None:
+        if not _GLIBC or not _STATM.exists():
+            return
+        resident = int(_STATM.read_text().split()[1]) * mmap.PAGESIZE
+        self._steps += 1
+        if self._steps <= 2:  # The optimiser's state is in place from the second step.
+            self._limit = resident + 2**30
+        elif resident > self._limit:
+            release_freed_memory()
+            self._steps = 0

@@ -18,6 +18,7 @@ from mctg.training.loop import Session, Stats, minimise
 
 class CatPromptSettings(MethodSettings, LoopSettings):
     prompt_length: int = Field(128, ge=1, description="vectors an attribute")
+    in_place: bool = Field(False, description="train each prompt between neutral ones")
 
 
 class CatPrompt(Method):
@@ -32,21 +33,45 @@ class CatPrompt(Method):
             nn.init.normal_(table, std=0.02)
 
     def fit(self, corpus: Corpus, session: Session) -> Stats:
-        stats = [self.fit_prompt(i, corpus, session) for i in range(len(self.prompts))]
+        neutral = self._fit_neutral(corpus, session) if self.settings.in_place else None
+        stats = [self.fit_prompt(i, corpus, session, neutral) for i in range(len(self.prompts))]
         common = set.intersection(*map(set, stats))
         return {name: fmean(one[name] for one in stats) for name in sorted(common)}
 
-    def fit_prompt(self, index: int, corpus: Corpus, session: Session) -> Stats:
+    def fit_prompt(
+        self, index: int, corpus: Corpus, session: Session, neutral: Tensor | None = None
+    ) -> Stats:
+        """With [aspect, vector, width] `neutral`, start from this aspect's, between the rest."""
         carriers = corpus.only([c for c in corpus.cells if index in self.grid.attribute_ids(c)])
-        prompt = self.prompts[index]
+        aspect, attribute = self.grid.attributes()[index]
+        prompt, place = self.prompts[index], list(self.grid.aspects).index(aspect)
+        parts: list[Tensor] = [prompt.get_parameter("weight")]
+        if neutral is not None:
+            parts[0].detach().copy_(neutral[place])
+            parts = [*neutral[:place], parts[0], *neutral[place + 1 :]]
+        return self._tune(prompt, parts, carriers, session, f"{aspect}={attribute}")
 
+    def _fit_neutral(self, corpus: Corpus, session: Session) -> Tensor:
+        """A prompt for the corpus's style alone, as long as a joined one.
+
+        A short prompt that is trained alone loses most of its effect in another position, and
+        each spends itself on the same style. This one stands in for the others; it reads no label.
+        """
+        vectors = len(self.grid.aspects) * self.settings.prompt_length
+        neutral = nn.Embedding(vectors, self.backbone.width, device=self.backbone.device)
+        nn.init.normal_(neutral.weight, std=0.02)
+        self._tune(neutral, [neutral.weight], corpus, session, "neutral")
+        return neutral.weight.detach().view(len(self.grid.aspects), -1, self.backbone.width)
+
+    def _tune(
+        self, module: nn.Module, parts: list[Tensor], corpus: Corpus, session: Session, stage: str
+    ) -> Stats:
         def loss(texts: Sequence[Tokens]) -> Tensor:
-            prefix = self.backbone.soft_prefix([prompt.get_parameter("weight")])
+            prefix = self.backbone.soft_prefix([torch.cat(parts)])
             return self.backbone.nll(prefix, texts, [0] * len(texts)).sum() / sum(map(len, texts))
 
-        parts = [self.encode(part.texts) for part in carriers.divide(self.settings.validation)]
-        stage = "=".join(self.grid.attributes()[index])
-        return minimise(prompt, loss, parts[0], parts[1], self.settings, session, stage)
+        texts, held_out = (self.encode(p.texts) for p in corpus.divide(self.settings.validation))
+        return minimise(module, loss, texts, held_out, self.settings, session, stage)
 
     def prefix(self, combinations: Sequence[Combination]) -> Prefix:
         tables = torch.stack(list(self.prompts.parameters()))

@@ -46,7 +46,8 @@ class Recipe:
         return self.method.load().Settings.parse(self.settings, self.method.name)
 
     def decoding(self) -> dict[str, Any]:
-        return {name: self.settings[name] for name in self.method.load().decoding_settings}
+        values = self.typed_settings().model_dump(mode="json")
+        return {name: values[name] for name in self.method.load().decoding_settings}
 
     def training_identity(self) -> list[object]:
         """All that changes the trained weights, apart from text and seed."""

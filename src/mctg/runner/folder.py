@@ -1,5 +1,6 @@
 """A run folder: a manifest of what was planned, and a subfolder for each finished job."""
 
+import gc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -143,6 +144,7 @@ class RunFolder:
                     if file.is_file()
                 }
                 write_manifest(out, "job", {"label": repr(job), "result": result, "files": files})
+            gc.collect()  # A job's models hold reference cycles, and would outlive it.
             release_freed_memory()
             remove(checkpoints)
             remove(self._failure_path(job.name))

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from mctg.core.errors import MctgError
 from mctg.core.hashing import derive_seed
-from mctg.core.memory import release_freed_memory
+from mctg.core.memory import CreepGuard
 from mctg.core.progress import progress
 from mctg.core.settings import LoopSettings
 from mctg.lm.device import autocast, seeded
@@ -23,8 +23,6 @@ from mctg.training.schedule import Rows, shuffled
 
 Stats = dict[str, float]
 T = TypeVar("T")
-
-_TRIM_SECONDS = 40
 
 
 @dataclass(frozen=True)
@@ -98,8 +96,7 @@ def optimise(
     path = session.checkpoints and session.checkpoints / f"{derive_seed(stage):x}.safetensors"
     if path and path.exists():
         state.resume(path)
-    saved_at = trimmed_at = time.monotonic()
-    sums = state.numbers
+    saved_at, sums, guard_memory = time.monotonic(), state.numbers, CreepGuard()
     with progress(stage, len(batches), state.step) as advance:
         for step in range(state.step, len(batches)):
             seed = derive_seed(session.seed, stage, step)
@@ -125,9 +122,7 @@ def optimise(
             if path and time.monotonic() - saved_at >= session.checkpoint_seconds:
                 state.save(path)
                 saved_at = time.monotonic()
-            if time.monotonic() - trimmed_at > _TRIM_SECONDS:
-                release_freed_memory()
-                trimmed_at = time.monotonic()
+            guard_memory()
             advance(1)
     if path and path.exists():  # A long stage should not be run again if a later one is stopped.
         state.save(path)
