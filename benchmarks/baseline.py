@@ -92,7 +92,7 @@ class PlainDcg(nn.Module):
 def text_by_text_nll(model: nn.Module, tokenizer, texts: Sequence[str]) -> list[float]:
     totals = []
     for text in texts:
-        tokens = [tokenizer.bos_token_id, *tokenizer(text, add_special_tokens=False)["input_ids"]]
+        tokens = [tokenizer.eos_token_id, *tokenizer(text, add_special_tokens=False)["input_ids"]]
         ids = torch.tensor(tokens, device=model.device)
         logits = model(input_ids=ids[None], use_cache=False).logits[0]
         totals.append(functional.cross_entropy(logits[:-1], ids[1:], reduction="sum").item())

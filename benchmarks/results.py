@@ -18,7 +18,6 @@ PAGE = Path(__file__).parent.parent / "docs" / "results.md"
 COMPOSE_RUNS = {
     "yelp-acd-0": "Yelp, ACD 0",
     "yelp-acd:1": "Yelp, ACD 1",
-    "cebab-acd-0": "cebab.csv, ACD 0",
     "yelp-few-shot-0": "Yelp, Few-Shot 0",
 }
 TABLES: dict[str, Callable[[], Table]] = {}
