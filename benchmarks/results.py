@@ -18,7 +18,6 @@ PAGE = Path(__file__).parent.parent / "docs" / "results.md"
 COMPOSE_RUNS = {
     "yelp-acd-0": "Yelp, ACD 0",
     "yelp-acd:1": "Yelp, ACD 1",
-    "yelp-few-shot-0": "Yelp, Few-Shot 0",
 }
 TABLES: dict[str, Callable[[], Table]] = {}
 
@@ -113,22 +112,6 @@ def compose_against_ctrl() -> Table:
                 ]
             )
     return make("Split|Method|Seen|Unseen|Joint|PPL|Dist-3|Words|Copy|Training, s", rows, 2)
-
-
-@table
-def ablation() -> Table:
-    rows = [
-        [
-            r["row"] + " (Few-Shot)" * (r["protocol"] != "acd"),
-            percent(r["accuracy"]),
-            percent(r["joint_accuracy"]),
-            number(r["corpus_perplexity"], 0),
-            number(r["dist3"], 2),
-        ]
-        for r in lines("ablation")
-        if "row" in r
-    ]
-    return make("Variant|Unseen|Joint|PPL|Dist-3", rows)
 
 
 @table
