@@ -88,7 +88,8 @@ class Compose(Method):
         output, coefficients = self._output_rows(), labels @ centring(self.grid).to(device)
 
         logit_scale = output.square().mean().sqrt()
-        weights = (labels @ -labels.mean(0).log() * settings.balance).softmax(0) * len(labels)
+        rarity = labels @ -labels.mean(0).log()
+        weights = (rarity * settings.balance).softmax(0) * len(labels)
 
         def loss(rows: list[int]) -> Tensor:
             adapted, codes = self.head(states.vectors[rows])
@@ -96,8 +97,9 @@ class Compose(Method):
             nll = head_nll(adapted + terms.sum(1), output, targets[rows])
             # A term that acts where it is not needed does no harm on seen combinations, where
             # others cancel it, and wrecks unseen ones. So each pays for its size at each position.
-            cost: Tensor = nll + settings.sparsity * logit_scale * terms.norm(dim=2).sum(1)
-            return (cost * weights[states.text[rows]]).mean()
+            cost = nll + settings.sparsity * logit_scale * terms.norm(dim=2).sum(1)
+            weighted: Tensor = cost * weights[states.text[rows]]
+            return weighted.mean()
 
         parts = [
             (known & (held_out[states.text] == side)).nonzero()[:, 0].tolist()
