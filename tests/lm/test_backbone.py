@@ -94,7 +94,10 @@ def test_grouping_by_length_keeps_every_row_within_the_budget():
     assert all(len(g) == 1 or len(g) * max(lengths[i] for i in g) <= 256 for g in groups)
 
 
-def test_the_fast_product_has_the_same_first_and_second_derivatives():
+@pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="needs oneDNN")
+def test_the_fast_product_has_the_same_first_and_second_derivatives(monkeypatch):
+    monkeypatch.setattr(kernels, "_ONEDNN", True)
+
     def derivatives(linear):
         with device.seeded(0):
             inputs = [

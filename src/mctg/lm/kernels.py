@@ -10,19 +10,21 @@ from torch.nn import functional
 from transformers import pytorch_utils
 from transformers.activations import NewGELUActivation
 
+_CPU: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
 _ONEDNN = (
     platform.machine() in ("x86_64", "AMD64")
     and torch.backends.mkldnn.is_available()
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    and "Intel" not in _CPU.get("cpu_name", "")
 )
 _LARGE_PRODUCT = 2**21
 _VOCABULARY_SLICE = 2048
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`functional.linear`, with large float32 products on an x86 CPU sent to oneDNN.
+    """`functional.linear`, with large float32 products on an AMD processor sent to oneDNN.
 
-    Torch's default, MKL, leaves the wide vector units of AMD processors idle.
+    Torch's default, MKL, is the faster on Intel's, but leaves AMD's wide vector units idle.
     """
     if (
         _ONEDNN
