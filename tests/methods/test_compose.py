@@ -166,14 +166,14 @@ def test_confounded_aspects_are_known_for_what_they_are():
 
 
 def test_a_telling_name_claims_its_tokens_and_seen_combinations_do_not_change():
-    """Tokens 0 and 1 mark aspect a, and its names say so. Tokens 2 and 3 mark b."""
+    """Tokens 0 and 1 mark aspect a, and tokens 2 and 3 mark b. The counts cannot say so."""
     counts = torch.tensor([[90.0, 10, 90, 10, *[50] * 4], [10, 90, 10, 90, *[50] * 4]])
     shifts = torch.zeros(4, 8)
-    shifts[:2, :2] = torch.tensor([[1.0, -1], [-1, 1]])
+    shifts[:2, :2] = shifts[2:, 2:4] = torch.tensor([[1.0, -1], [-1, 1]])
     learnt = centring(GRID) @ DIAGONAL.T @ counts.log() / 2
 
     def effects(shifts):
-        found = attribution.attribute_effects(counts, DIAGONAL, shifts, GRID)
+        found = attribution.attribute_effects(counts, DIAGONAL, shifts, torch.eye(8), GRID)
         divided = ((found.mixing @ learnt.T[..., None])[..., 0] + found.offset).T
         torch.testing.assert_close(
             DIAGONAL @ divided[:4] + divided[4], DIAGONAL @ learnt, atol=1e-3, rtol=0

@@ -1,18 +1,17 @@
 """Divide each token's effect among aspects that the seen combinations confound.
 
 If every positive text is about books, the data cannot say whether "author" marks the sentiment or
-the topic. Two other things can: what the backbone expects after being told an attribute's name,
-and the fact that a word seldom marks more than one thing. They set a Gaussian prior on each
-token's effects, and the learnt terms are replaced by their posterior mean given their sums on the
-seen combinations. Those sums do not change, so neither does any combination that they determine.
+the topic. So each token is taken to mark mainly one aspect, or none. Three things say which: its
+rates in the seen cells, how naming an attribute moves the backbone's logit for it, and what the
+tokens that the backbone finds similar mark. That sets a Gaussian prior on its effects, and the
+learnt terms are replaced by their posterior mean given their sums on the seen combinations. Those
+sums do not change, so neither does any combination that they determine.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
-from scipy.optimize import nnls
 from torch import Tensor
 from torch.nn import functional
 
@@ -21,12 +20,13 @@ from mctg.lm.backbone import Backbone
 from mctg.lm.batching import Tokens
 from mctg.methods.compose.head import centring
 
-_TEMPLATES = ("{aspect}: {name}\n", "A text in the {name} {aspect}:\n")
+_TEMPLATES = ("{aspect}: {name}\n", "In the {name},")
 _CONTEXTS, _CONTEXT_TOKENS = 12, 12
 _PSEUDO_COUNT = 1.0
-_TELLING_NAME = 0.25  # A name that explains this share of the spread is trusted in full.
-_FLOOR = 0.1
-_ROUNDS = 4
+# The variance of an effect, as a multiple of that of all tokens' log rates between cells.
+_MARKED, _UNMARKED = 2.0, 0.1
+_NEIGHBOURS, _NEIGHBOUR_POOL, _NEIGHBOUR_PULL = 12, 2000, 0.7
+_ROUNDS = 8
 
 
 @dataclass(frozen=True)
@@ -64,52 +64,69 @@ def name_shifts(
     return centring(grid) @ backbone.logits(torch.stack(states))[:, vocabulary].cpu()
 
 
-def attribute_effects(counts: Tensor, design: Tensor, shifts: Tensor, grid: Grid) -> Attribution:
-    """From [cell, token] counts, the cells' one-hot `design`, and `name_shifts` (or zeros)."""
+def attribute_effects(
+    counts: Tensor, design: Tensor, shifts: Tensor, embeddings: Tensor, grid: Grid
+) -> Attribution:
+    """From [cell, token] counts, the cells' one-hot `design`, `name_shifts` (or zeros), and the
+    tokens' rows of the output layer."""
     counts, design, shifts, centre = (t.double() for t in (counts, design, shifts, centring(grid)))
     totals = counts.sum(1, keepdim=True)
     smoothed = counts + _PSEUDO_COUNT * totals / totals.mean()
     rates = (smoothed / totals).log()
-    observed, noise = (rates - rates.mean(0)).T, 1 / smoothed.T
+    rates = rates - rates.mean(0)
     weights = counts.sum(0).sqrt() / counts.sum(0).sqrt().sum()
-    spread = (weights @ observed.square().mean(1)).clamp(min=1e-6)
+    spread = float((rates.square().mean(0) @ weights).clamp(min=1e-6))
 
-    shifts = shifts - (shifts @ weights)[:, None]
-    scales, trust = _fit_names(observed, design, shifts, weights, grid)
-    trust = (trust / spread.sqrt() / _TELLING_NAME).clamp(max=1)
-    mean = (scales[:, None] * shifts).T
-    # Where a name is telling, a token that it does not move is unlikely to belong to its aspect.
-    prior = spread * (1 - (1 - _FLOOR) * trust) * _FLOOR + mean.square()
-
+    # An effect for each attribute, and a last one that all cells share.
     sums = functional.pad(design @ centre, (0, 1), value=1)
+    shifts = functional.pad((shifts - (shifts @ weights)[:, None]).T, (0, 1))
+    marks = torch.block_diag(*(sums.new_ones(1, n) for n in grid.shape), sums.new_zeros(1, 1))
+    variances = spread * (_UNMARKED + _MARKED * marks)
+    variances[:, -1] = 100 * spread
+
+    information = (smoothed.T @ (sums[:, :, None] * sums[:, None]).flatten(1)).unflatten(
+        1, (sums.shape[1], -1)
+    )
+    fits = [
+        _fit(information, (smoothed * rates).T @ sums, shifts * marked, variance)
+        for marked, variance in zip(marks, variances)
+    ]
+    chances, scales = _what_is_marked(torch.stack(fits, 1), weights, embeddings)
+
+    mean = (chances.T * scales) @ marks * shifts
+    _, sizes, axes = torch.linalg.svd(sums, full_matrices=False)
+    fixed = axes[sizes > 1e-6]
+    cross = (chances.T @ variances)[..., None] * fixed.T
     basis = torch.block_diag(centre, centre.new_ones(1, 1))
-    mean = functional.pad(mean, (0, 1))
-
-    def gain(variance: Tensor, noise: Tensor) -> Tensor:
-        """[token, effect, cell]: how each cell's surprise is shared out among the effects."""
-        wide = functional.pad(variance, (0, 1), value=float(100 * spread))
-        cross = basis @ (wide[..., None] * sums.T)
-        return torch.linalg.solve(sums @ cross + torch.diag_embed(noise), cross.mT).mT  # type: ignore[no-any-return]
-
-    variance, surprise = prior, (observed - mean @ sums.T)[..., None]
-    for _ in range(_ROUNDS):  # Each round favours the effects that already explain the most.
-        variance = prior + (mean + (gain(variance, noise) @ surprise)[..., 0])[:, :-1].square()
-    kept = gain(variance, torch.full_like(noise, float(1e-6 * spread))) @ sums
+    kept = basis @ cross @ torch.linalg.solve(fixed @ cross, fixed)
     return Attribution(kept[..., :-1].float(), (mean - (kept @ mean[..., None])[..., 0]).float())
 
 
-def _fit_names(
-    observed: Tensor, design: Tensor, shifts: Tensor, weights: Tensor, grid: Grid
-) -> tuple[Tensor, Tensor]:
-    """For each attribute, the scale at which its aspect's name shifts best explain the cells'
-    token rates, and the spread that they then explain. A meaningless name gets about 0."""
-    parts = zip((design - design.mean(0)).split(grid.shape, 1), shifts.split(grid.shape))
-    root = weights.sqrt()[:, None] / len(design) ** 0.5
-    predicted = torch.stack([(root * (cells @ rows).T).flatten() for cells, rows in parts], 1)
-    scales = torch.from_numpy(
-        np.asarray(nnls(predicted.numpy(), (root * observed).flatten().numpy())[0])
-    )
-    repeats = torch.tensor(grid.shape)
-    return scales.repeat_interleave(repeats), (scales * predicted.norm(dim=0)).repeat_interleave(
-        repeats
-    )
+def _fit(information: Tensor, score: Tensor, shifts: Tensor, variance: Tensor) -> Tensor:
+    """[3, token]: c, b and a, where effects drawn around s * `shifts` with this `variance` give a
+    token's rates the log-likelihood c + b * s - a * s**2 / 2, up to a constant of the token."""
+    precision = information + variance.reciprocal().diag()
+    pulled = (information @ shifts[..., None])[..., 0]
+    own, named = torch.linalg.solve(precision, torch.stack([score, pulled], 2)).unbind(2)
+    c = ((score * own).sum(1) - precision.logdet() - variance.log().sum()) / 2
+    return torch.stack([c, (score * (shifts - named)).sum(1), (pulled * (shifts - named)).sum(1)])
+
+
+def _what_is_marked(fits: Tensor, weights: Tensor, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+    """By EM: the [aspect or none, token] chances, and the scale of each aspect's name shifts.
+
+    Names that explain nothing get a scale near 0.
+    """
+    unit = functional.normalize(embeddings - embeddings.mean(0), dim=1)
+    pool = weights.topk(min(_NEIGHBOUR_POOL, len(weights))).indices
+    likeness, nearest = (unit @ unit[pool].T).topk(min(_NEIGHBOURS, len(pool)))
+    neighbours = pool[nearest]
+    votes = functional.normalize((10 * likeness).exp() * weights[neighbours].sqrt(), p=1, dim=1)
+
+    c, b, a = fits
+    scales, prior = torch.ones_like(c[:, :1]), torch.zeros_like(c)
+    for _ in range(_ROUNDS):
+        chances = (prior + c + b * scales - a * scales**2 / 2).softmax(0)
+        scales = ((chances * b) @ weights / ((chances * a) @ weights + 1e-9)).clamp(min=0)[:, None]
+        prior = _NEIGHBOUR_PULL * ((chances[:, neighbours] * votes).sum(2) + 0.02).log()
+    return chances, scales[:, 0]

@@ -174,7 +174,8 @@ class Compose(Method):
         shifts = torch.zeros(design.shape[1], len(self.vocabulary))
         if self.settings.use_names:
             shifts = attribution.name_shifts(self.backbone, self.grid, texts, self.vocabulary)
-        found = attribution.attribute_effects(counts, design, shifts, self.grid)
+        embeddings = self._output_rows().cpu()
+        found = attribution.attribute_effects(counts, design, shifts, embeddings, self.grid)
         self.mixing, self.offset = found.mixing.to(text.device), found.offset.to(text.device)
 
     def pool(self, states: reading.States, texts: int) -> Tensor:
