@@ -1,6 +1,5 @@
 """Faster ways to compute the same numbers."""
 
-import platform
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from transformers.activations import NewGELUActivation
 
 _CPU: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
 _ONEDNN = (
-    platform.machine() in ("x86_64", "AMD64")
+    torch.backends.cpu.get_cpu_capability() == "AVX512"
     and torch.backends.mkldnn.is_available()
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     and "Intel" not in _CPU.get("cpu_name", "")
@@ -22,9 +21,9 @@ _VOCABULARY_SLICE = 2048
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`functional.linear`, with large float32 products on an AMD processor sent to oneDNN.
+    """`functional.linear`, with large float32 products sent to oneDNN on AMD with AVX-512.
 
-    Torch's default, MKL, is the faster on Intel's, but leaves AMD's wide vector units idle.
+    Torch's default, MKL, leaves those wide vector units idle. Elsewhere it is the faster.
     """
     if (
         _ONEDNN
