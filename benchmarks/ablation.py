@@ -1,0 +1,75 @@
+"""What each part of compose is worth on unseen combinations.
+
+    python benchmarks/ablation.py DATA CTRL JUDGE
+
+CTRL is a `ctrl` generator of ACD split 0 and JUDGE is the data's judge; a run folder has both.
+"""
+
+import json
+import math
+import sys
+from collections.abc import Callable, Sequence
+
+import torch
+
+import mctg
+from mctg.core.memory import reuse_freed_memory
+from mctg.lm.backbone import Backbone
+from mctg.lm.sampler import Request
+from mctg.methods.compose import reading
+from mctg.methods.compose.method import Compose, best_of
+from mctg.methods.compose.steering import log_chances
+from mctg.scoring.measures import measure
+from mctg.scoring.scorer import score_texts
+
+Writer = Callable[[Sequence[Request]], list[str]]
+
+DECODING = {
+    "compose": {},
+    "one draft": {"best_of": 1},
+    "no guidance": {"strength": 1},
+    "one draft, no guidance": {"strength": 1, "best_of": 1},
+    "no plausibility limit": {"plausible": 0},
+}
+TRAINING = {"no context in the terms": {"rank": 0}, "no price on a term's size": {"sparsity": 0}}
+
+
+@torch.no_grad()
+def best_of_ctrl(ctrl: mctg.Generator, compose: Compose, requests: Sequence[Request]) -> list[str]:
+    """`ctrl` with compose's choice among drafts, by compose's guide."""
+
+    def draft(drafts: Sequence[Request]) -> list[tuple[str, float]]:
+        texts = ctrl.write(drafts)
+        states = reading.read_states(compose.backbone, compose.encode(texts))
+        asked = compose.one_hot([request.combination for request in drafts])
+        logits = compose.guide(compose.pool(states, len(texts)), asked)
+        return list(zip(texts, log_chances(logits, asked, compose.grid.shape).sum(1).tolist()))
+
+    return best_of(requests, draft, compose.settings)
+
+
+def main() -> None:
+    reuse_freed_memory()
+    data, ctrl = mctg.load(sys.argv[1]), mctg.load_generator(sys.argv[2])
+    judge, scorer = mctg.load_judge(sys.argv[3]), Backbone("openai-community/gpt2")
+
+    def row(name: str, write: Writer, protocol: str = "acd") -> None:
+        unseen = mctg.splits(data, protocol, count=1)[0].unseen
+        asked = [Request(c, "", i) for c in unseen for i in range(math.ceil(400 / len(unseen)))]
+        named = [data.grid.named(request.combination) for request in asked]
+        scores = measure(score_texts(write(asked), named, judge, scorer))
+        print(json.dumps({"row": name, "protocol": protocol, **scores}), flush=True)
+
+    compose = mctg.train(data, split="acd:0")
+    for name, options in DECODING.items():
+        row(name, compose.with_options(options).write)
+    for name, options in TRAINING.items():
+        row(name, mctg.train(data, split="acd:0", options=options).write)
+    row("ctrl", ctrl.write)
+    row("ctrl, best of 4", lambda asked: best_of_ctrl(ctrl, compose.method, asked))
+    nameless = mctg.train(data, split="few-shot:0", options={"use_names": False})
+    row("no names", nameless.write, "few-shot")
+
+
+if __name__ == "__main__":
+    main()
