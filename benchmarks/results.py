@@ -16,8 +16,11 @@ from mctg.reporting.table import Table, number, percent
 SCORES = Path(__file__).parent / "scores"
 PAGE = Path(__file__).parent.parent / "docs" / "results.md"
 COMPOSE_RUNS = {
-    "yelp-acd-0": "Yelp, ACD 0",
-    "yelp-acd:1": "Yelp, ACD 1",
+    "Yelp, ACD 0": ["yelp-acd-compose:0", "yelp-acd-ctrl:0"],
+    "Yelp, ACD 1": ["yelp-acd-compose:1", "yelp-acd-ctrl:1"],
+    "cebab.csv, ACD 0": ["cebab-acd-0"],
+    "E2E, ACD 0": ["e2e-acd-0"],
+    "Yelp, Few-Shot": ["yelp-few-shot-0"],
 }
 TABLES: dict[str, Callable[[], Table]] = {}
 
@@ -35,18 +38,19 @@ def lines(name: str) -> list[dict]:
     return [json.loads(line) for line in (SCORES / f"{name}.jsonl").read_text().splitlines()]
 
 
-def sides(name: str) -> dict[str, dict[str, dict]]:
-    """A `bench --json` output by method and side. `NAME:1` is split 1 of a run of several."""
-    name, _, index = name.partition(":")
-    rows = (
-        [r for r in read(name)["per_run"] if r["index"] == int(index)]
-        if index
-        else read(name)["rows"]
-    )
+def sides(*names: str) -> dict[str, dict[str, dict]]:
+    """`bench --json` outputs by method and side. `NAME:1` is split 1 of a run of several."""
     found: dict[str, dict[str, dict]] = {}
-    for row in rows:
-        found.setdefault(row["method"], {})[row["side"]] = row
+    for name, _, index in (name.partition(":") for name in names):
+        for row in read(name)["per_run" if index else "rows"]:
+            if not index or row["index"] == int(index):
+                found.setdefault(row["method"], {})[row["side"]] = row
     return found
+
+
+def costs(row: dict) -> list[str]:
+    seconds = row["seconds_per_text"]
+    return [number(row["training_seconds"], 0), number(seconds and 1000 * seconds, 0)]
 
 
 def accuracy(row: dict) -> str:
@@ -64,9 +68,9 @@ def make(header: str, rows: Sequence[Sequence[str]], labels: int = 1) -> Table:
 @table
 def every_method() -> Table:
     rows = []
-    for method, found in sides("yelp-acd-0").items():
+    methods = {"compose": sides("yelp-acd-compose:0")["compose"], **sides("yelp-acd-0")}
+    for method, found in methods.items():
         seen, unseen = found["seen"], found["unseen"]
-        seconds = unseen["seconds_per_text"]
         rows.append(
             [
                 method,
@@ -78,8 +82,7 @@ def every_method() -> Table:
                 number(unseen["corpus_perplexity"], 0),
                 number(unseen["dist3"], 2),
                 number(unseen["mean_words"]),
-                number(unseen["training_seconds"], 0),
-                number(seconds and 1000 * seconds, 0),
+                *costs(unseen),
             ]
         )
     return make("Method|Seen|Unseen|All|Gap|Joint|PPL|Dist-3|Words|Training, s|ms a text", rows)
@@ -88,30 +91,40 @@ def every_method() -> Table:
 @table
 def compose_against_ctrl() -> Table:
     rows = []
-    for name in COMPOSE_RUNS:
-        found = sides(name)
+    for split, names in COMPOSE_RUNS.items():
+        found = sides(*names)
         for method in ("compose", "ctrl", "nearest-seen", "real-text"):
-            seen, unseen, real = (
-                found[method]["seen"],
-                found[method]["unseen"],
-                found["real-text"]["unseen"],
-            )
-            quality = [
-                number(unseen[k] / real[k], 2) for k in ("corpus_perplexity", "dist3", "mean_words")
-            ]
+            seen, unseen = found[method]["seen"], found[method]["unseen"]
             rows.append(
                 [
-                    COMPOSE_RUNS[name] * (method == "compose"),
+                    split * (method == "compose"),
                     method,
                     percent(seen["accuracy"]),
                     accuracy(unseen),
                     percent(unseen["joint_accuracy"]),
-                    *quality,
-                    percent(unseen["copy_rate"]),
-                    number(unseen["training_seconds"], 0),
+                    *costs(unseen),
                 ]
             )
-    return make("Split|Method|Seen|Unseen|Joint|PPL|Dist-3|Words|Copy|Training, s", rows, 2)
+    return make("Split|Method|Seen|Unseen|Joint|Training, s|ms a text", rows, 2)
+
+
+@table
+def compose_quality() -> Table:
+    rows = []
+    for split, names in COMPOSE_RUNS.items():
+        found = sides(*names)
+        for side in ("unseen", "seen"):
+            ours, real = found["compose"][side], found["real-text"][side]
+            ratios = (ours[k] / real[k] for k in ("corpus_perplexity", "dist3", "mean_words"))
+            rows.append(
+                [
+                    split * (side == "unseen"),
+                    side,
+                    *(number(ratio, 2) for ratio in ratios),
+                    percent(ours["copy_rate"]),
+                ]
+            )
+    return make("Split|Side|PPL|Dist-3|Words|Copy, %", rows, 2)
 
 
 @table
