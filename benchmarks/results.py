@@ -21,6 +21,7 @@ COMPOSE_RUNS = {
     "cebab.csv, ACD 0": ["cebab-acd-0"],
     "E2E, ACD 0": ["e2e-acd-0"],
     "Yelp, Few-Shot": ["yelp-few-shot-0"],
+    "Mixture, ACD 0": ["mixture-acd-0"],
 }
 TABLES: dict[str, Callable[[], Table]] = {}
 
