@@ -129,6 +129,15 @@ def compose_quality() -> Table:
 
 
 @table
+def decoding_cost() -> Table:
+    rows = [
+        [r["data"], str(r["bare"]), str(r["compose"]), number(r["bare"] / r["compose"], 2)]
+        for r in lines("decoding")
+    ]
+    return make("Trained on|Bare, tokens/s|compose, tokens/s|Cost", rows)
+
+
+@table
 def filling() -> Table:
     rows = [
         [
