@@ -6,7 +6,6 @@ CTRL is a `ctrl` generator of ACD split 0 and JUDGE is the data's judge; a run f
 """
 
 import json
-import math
 import sys
 from collections.abc import Callable, Sequence
 
@@ -19,6 +18,7 @@ from mctg.lm.sampler import Request
 from mctg.methods.compose import reading
 from mctg.methods.compose.method import Compose, best_of
 from mctg.methods.compose.steering import log_chances
+from mctg.runner.requests import samples_for
 from mctg.scoring.measures import measure
 from mctg.scoring.scorer import score_texts
 
@@ -54,8 +54,9 @@ def main() -> None:
     judge, scorer = mctg.load_judge(sys.argv[3]), Backbone("openai-community/gpt2")
 
     def row(name: str, write: Writer, protocol: str = "acd") -> None:
-        unseen = mctg.splits(data, protocol, count=1)[0].unseen
-        asked = [Request(c, "", i) for c in unseen for i in range(math.ceil(400 / len(unseen)))]
+        [split] = mctg.splits(data, protocol, count=1)
+        samples = samples_for(split, ctrl.recipe.generation)
+        asked = [Request(c, "", i) for c in split.unseen for i in range(samples[c])]
         named = [data.grid.named(request.combination) for request in asked]
         scores = measure(score_texts(write(asked), named, judge, scorer))
         print(json.dumps({"row": name, "protocol": protocol, **scores}), flush=True)

@@ -87,8 +87,9 @@ def attribute_effects(
     information = (smoothed.T @ (sums[:, :, None] * sums[:, None]).flatten(1)).unflatten(
         1, (sums.shape[1], -1)
     )
+    score = (smoothed * rates).T @ sums
     fits = [
-        _fit(information, (smoothed * rates).T @ sums, shifts * marked, variance)
+        _fit(information, score, shifts * marked, variance)
         for marked, variance in zip(marks, variances)
     ]
     chances, scales = _what_is_marked(torch.stack(fits, 1), weights, embeddings)
