@@ -30,6 +30,8 @@ DECODING = {
     "no guidance": {"strength": 1},
     "one draft, no guidance": {"strength": 1, "best_of": 1},
     "no plausibility limit": {"plausible": 0},
+    "no ramp": {"ramp": 1},
+    "no pacing": {"pacing": 0},
 }
 TRAINING = {"no context in the terms": {"rank": 0}, "no price on a term's size": {"sparsity": 0}}
 

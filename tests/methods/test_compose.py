@@ -10,8 +10,11 @@ from mctg.lm.sampler import Request
 from mctg.methods.compose import attribution, steering
 from mctg.methods.compose.head import centring
 from mctg.methods.compose.method import best_of
+from mctg.methods.compose.reading import States
 from mctg.methods.compose.settings import ComposeSettings
+from mctg.methods.compose.surprise import UsualSurprise
 from mctg.protocols.space import attribute_matrix
+from mctg.scoring.scorer import likelihoods
 
 WORDS = {
     "A": ["good", "great", "fine"],
@@ -111,6 +114,43 @@ def test_guidance_leaves_the_end_tokens_chance_alone_and_adds_no_unlikely_token(
     plain, guided = chances
     torch.testing.assert_close(guided[:, 0], plain[:, 0])
     assert guided[:, 1:][plain[:, 1:] < 0.05 * plain[:, 1:].amax(1, keepdim=True)].max() < 1e-12
+
+
+def test_the_usual_surprise_is_the_backbones_loss_by_place_and_attribute():
+    """Of two tokens, the backbone expects the first. Only texts of a0 have it, at place 0."""
+    text, place = torch.arange(8000) // 2, torch.arange(8000) % 2
+    labels = torch.tensor([[1.0, 0, 1, 0], [0, 1, 1, 0]]).repeat(2000, 1)
+    targets = ((text % 2 == 1) | (place == 1)).long()
+    states = States(torch.tensor([[2.0, 0]]).repeat(8000, 1), targets, text, place)
+    usual = UsualSurprise(GRID)
+    usual.fit(states, torch.arange(8000), torch.eye(2), targets, labels)
+    # The additive fit to a loss of 0.13 there, and of 2.13 elsewhere.
+    expected = torch.tensor([0.63, 1.63, 1.63, 2.63])
+    torch.testing.assert_close(usual(place[:4], labels[text[:4]]), expected, atol=0.02, rtol=0)
+
+
+def test_pacing_acts_on_excess_surprise_alone(generator, monkeypatch):
+    method, options = generator.method, {"best_of": 1, "strength": 1.01, "plausible": 0}
+
+    def write(pacing, usual):
+        monkeypatch.setattr(method.surprise, "forward", lambda places, _: usual + 0.0 * places)
+        return [
+            r["text"] for r in generator.generate(UNSEEN, 150, options=options | {"pacing": pacing})
+        ]
+
+    def loss(texts):
+        nll, tokens, _ = zip(*likelihoods(method.backbone, texts))
+        return sum(nll) / sum(tokens)
+
+    assert write(pacing=1, usual=1000) == write(pacing=0, usual=0)
+    assert loss(write(pacing=1, usual=0)) < loss(write(pacing=0, usual=0))
+
+
+def test_guidance_grows_over_the_ramp(generator):
+    def write(**options):
+        return generator.generate(UNSEEN, 40, options={"best_of": 1, "pacing": 0} | options)
+
+    assert write(ramp=10**9) == write(strength=1) != write(ramp=1)
 
 
 def test_the_first_confident_draft_is_kept_or_else_the_best():

@@ -1,5 +1,5 @@
 """compose: attributes that interact only by adding, which is what carries over to new combinations.
 
 `head` learns the additive terms, `attribution` divides them among confounded aspects, `steering`
-turns them into next-token scores, and `guide` checks finished texts.
+turns them into next-token scores, `surprise` keeps those fluent, and `guide` checks finished texts.
 """

@@ -22,6 +22,7 @@ from mctg.methods.compose.guide import Guide
 from mctg.methods.compose.head import AdditiveHead, centring
 from mctg.methods.compose.settings import ComposeSettings
 from mctg.methods.compose.steering import Steering, Terms, log_chances, token_kinds
+from mctg.methods.compose.surprise import UsualSurprise
 from mctg.training.loop import Session, Stats, minimise
 
 _REQUESTS_AT_ONCE = 4096
@@ -45,7 +46,16 @@ class Compose(Method):
     """Add a small learnt term for each attribute to the frozen model's last state."""
 
     Settings = ComposeSettings
-    decoding_settings = ("strength", "strengths", "memory", "plausible", "best_of", "confidence")
+    decoding_settings = (
+        "strength",
+        "strengths",
+        "memory",
+        "plausible",
+        "ramp",
+        "pacing",
+        "best_of",
+        "confidence",
+    )
     partial_combinations = True
     vocabulary: Tensor
     identified: Tensor
@@ -58,6 +68,7 @@ class Compose(Method):
         inputs = width + self.backbone.model.config.hidden_size
         self.head = AdditiveHead(inputs, width, sum(self.grid.shape), self.settings)
         self.guide = Guide(inputs, self.grid)
+        self.surprise = UsualSurprise(self.grid)
         self.register_buffer("identified", torch.ones(len(self.grid.aspects), dtype=torch.bool))
         for name in ("vocabulary", "known_texts"):
             self.register_buffer(name, torch.zeros(0, dtype=torch.long))
@@ -107,6 +118,8 @@ class Compose(Method):
         ]
         stats = minimise(self.head, loss, parts[0], parts[1], settings, session)
         self.guide.fit(self.pool(states, len(texts)), labels, held_out)
+        written = (known & (states.targets != self.backbone.end)).nonzero()[:, 0]
+        self.surprise.fit(states, written, output, targets, labels)
         self._attribute(corpus, texts, states.text[known], targets[known])
         return stats | {"texts_read": len(corpus)}
 
@@ -124,6 +137,7 @@ class Compose(Method):
             directions,
             centring(self.grid).to(output),
             shared,
+            self.surprise,
         )
         texts = []
         for start in range(0, len(requests), _REQUESTS_AT_ONCE):

@@ -33,8 +33,13 @@ class States:
     """The token that came next."""
     text: Tensor
     """Which text the position is in."""
-    started: Tensor
-    """False at the start token, whose state is the same for all texts, and an outlier."""
+    place: Tensor
+    """How many of the text's tokens have been read."""
+
+    @property
+    def started(self) -> Tensor:
+        """False at the start token, whose state is the same for all texts, and an outlier."""
+        return self.place > 0
 
 
 def balanced_sample(
@@ -68,7 +73,7 @@ def read_states(backbone: Backbone, texts: Sequence[Tokens]) -> States:
             vectors = states.new_empty(sum(map(len, texts)), states.shape[1], dtype=torch.float16)
         vectors[done : done + len(states)] = states
         order, done = order + rows, done + len(states)
-    columns = zip(*((token, row, t > 0) for row in order for t, token in enumerate(texts[row])))
+    columns = zip(*((token, row, t) for row in order for t, token in enumerate(texts[row])))
     return States(vectors, *(torch.tensor(column, device=vectors.device) for column in columns))
 
 

@@ -21,5 +21,7 @@ class ComposeSettings(MethodSettings, LoopSettings):
     strengths: dict[str, NonNegativeFloat] = Field(default_factory=dict, description="by aspect")
     memory: float = Field(0.75, ge=0, le=1, description="evidence kept from one token to the next")
     plausible: float = Field(0.004, ge=0, le=1, description="least chance, against the likeliest")
+    ramp: int = Field(8, ge=1, description="tokens over which guidance reaches its strength")
+    pacing: float = Field(0.3, ge=0, description="the backbone's say, for a nat of excess surprise")
     best_of: int = Field(4, ge=1, description="N, the most drafts of a text")
     confidence: float = Field(0.9, gt=0, le=1, description="a draft this likely right is kept")

@@ -13,6 +13,7 @@ from mctg.methods.compose.attribution import Attribution
 from mctg.methods.compose.head import AdditiveHead
 from mctg.methods.compose.reading import joined
 from mctg.methods.compose.settings import ComposeSettings
+from mctg.methods.compose.surprise import UsualSurprise
 
 _CANDIDATES = 200
 
@@ -62,6 +63,7 @@ class Terms:
     """[attribute, 1 + rank, token]."""
     centring: Tensor
     attribution: Attribution | None
+    usual_surprise: UsualSurprise
 
     def __call__(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """[row, token] shared logits, and each attribute's [row, attribute, token] term."""
@@ -132,15 +134,30 @@ class Steering:
         # Saying a word again can count against it, but never for it.
         said = (tokens[..., None] == tokens.new_tensor(step.tokens)[:, None]).any(2)
         gains = torch.where(said[:, None], gains.clamp(max=0), gains)
-        bonus = (self.guidance[:, None] * gains).sum(1)
+        # At full strength from the start, all texts would open with the same few telling words.
+        share = min(1, (len(step.tokens[0]) + 1) / self.settings.ramp)
+        bonus = share * (self.guidance[:, None] * gains).sum(1) + self._pace(step, asked, picks)
         guided = guide_within_kinds(log_p, bonus, self.terms.kinds[picks], self.settings.plausible)
         return shared.new_full((len(rows), size), -math.inf).scatter_(1, tokens, guided)
+
+    def _pace(self, step: Step, asked: Tensor, picks: Tensor) -> Tensor:
+        """[row, candidate]: leans on the bare backbone while a text is more surprising to it than
+        seen text is. Guidance on its own drops the small words, which show no attribute."""
+        logits = linear(step.hidden.float(), self.terms.output).float()
+        bare = logits.log_softmax(1).gather(1, picks)
+        usual = self.terms.usual_surprise(picks.new_full((len(picks),), len(step.tokens[0])), asked)
+        step.memory["excesses"] = (-bare - usual[:, None]) * ~step.in_opening()[:, None]
+        excess = step.memory.setdefault("excess", torch.zeros_like(usual))
+        lean = (self.settings.pacing * excess).clamp(0, 1) * self.guidance.any()
+        return lean[:, None] * bare
 
     def _read_last_token(self, step: Step, rows: Tensor, vectors: Tensor) -> Tensor:
         """Take in the token just chosen, and return the evidence with older tokens faded."""
         if length := len(step.tokens[0]):
             last = rows.new_tensor([text[-1:] for text in step.tokens])
-            news = (step.memory["ratios"] * (step.memory["tokens"] == last)[:, None]).sum(2)
+            chosen = step.memory["tokens"] == last
+            step.memory["excess"] += (step.memory["excesses"] * chosen).sum(1)
+            news = (step.memory["ratios"] * chosen[:, None]).sum(2)
             self.evidence[rows] += news
             self.pooled[rows] += (self.terms.head.standardise(vectors) - self.pooled[rows]) / length
             step.memory["recent"] = self.settings.memory * step.memory["recent"] + news
