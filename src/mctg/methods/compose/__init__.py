@@ -1,5 +1,6 @@
 """compose: attributes that interact only by adding, which is what carries over to new combinations.
 
-`head` learns the additive terms, `attribution` divides them among confounded aspects, `steering`
-turns them into next-token scores, `surprise` keeps those fluent, and `guide` checks finished texts.
+`head` learns the additive terms, and `attribution` divides them among confounded aspects. `terms`
+turns them into next-token scores, `steering` guides those, `surprise` keeps them fluent, and
+`guide` checks finished texts.
 """

@@ -21,12 +21,12 @@ from mctg.methods.compose import attribution, reading
 from mctg.methods.compose.guide import Guide
 from mctg.methods.compose.head import AdditiveHead, centring
 from mctg.methods.compose.settings import ComposeSettings
-from mctg.methods.compose.steering import Steering, Terms, log_chances, token_kinds
+from mctg.methods.compose.steering import Parts, Steering, log_chances, token_kinds
 from mctg.methods.compose.surprise import UsualSurprise
+from mctg.methods.compose.terms import Terms
 from mctg.training.loop import Session, Stats, minimise
 
 _REQUESTS_AT_ONCE = 4096
-_TERM_FLOATS = 2**25
 _EVIDENCE_WEIGHT = 0.5
 
 
@@ -126,40 +126,30 @@ class Compose(Method):
     def write(self, requests: Sequence[Request], generation: GenerationSettings) -> list[str]:
         output = self._output_rows()
         shared = attribution.Attribution(self.mixing, self.offset) if len(self.mixing) else None
-        directions = self.head.directions.detach() @ output.T
         pieces = self.backbone.pieces(self.vocabulary.tolist())
         kinds = token_kinds(pieces, self.vocabulary == self.backbone.end)
-        terms = Terms(
-            self.head,
-            self.vocabulary,
-            kinds,
-            output,
-            directions,
-            centring(self.grid).to(output),
-            shared,
-            self.surprise,
-        )
+        terms = Terms(self.head, output, centring(self.grid).to(output), shared)
+        parts = Parts(terms, self.vocabulary, kinds, self.surprise)
         texts = []
         for start in range(0, len(requests), _REQUESTS_AT_ONCE):
-            write = partial(self._draft, terms, generation)
+            write = partial(self._draft, parts, generation)
             texts += best_of(requests[start : start + _REQUESTS_AT_ONCE], write, self.settings)
         return texts
 
     def _draft(
-        self, terms: Terms, generation: GenerationSettings, drafts: Sequence[Request]
+        self, parts: Parts, generation: GenerationSettings, drafts: Sequence[Request]
     ) -> list[tuple[str, float]]:
         """A text for each, with the log-probability that it is new and right in every aspect."""
         asked, strength = self.one_hot([d.combination for d in drafts]), self._strength()
-        steering = Steering(terms, drafts, asked, strength, self.grid.shape, self.settings)
+        steering = Steering(parts, drafts, asked, strength, self.grid.shape, self.settings)
         size = self.backbone.model.get_output_embeddings().out_features
-        rows = max(1, min(self.max_rows, _TERM_FLOATS // (asked.shape[1] * len(self.vocabulary))))
         written = sample(
             self.backbone,
             drafts,
             generation,
             self.request_prefix,
             partial(steering.scores, size=size),
-            rows,
+            min(self.max_rows, parts.terms.most_rows),
         )
         texts = [self.backbone.decode(tokens) for tokens in written]
         # The guide cannot tell confounded aspects apart, so there the terms' evidence stands alone.

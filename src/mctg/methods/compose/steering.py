@@ -9,13 +9,10 @@ from torch import Tensor
 
 from mctg.lm.kernels import linear
 from mctg.lm.sampler import Request, Step
-from mctg.methods.compose.attribution import Attribution
-from mctg.methods.compose.head import AdditiveHead
 from mctg.methods.compose.reading import joined
 from mctg.methods.compose.settings import ComposeSettings
 from mctg.methods.compose.surprise import UsualSurprise
-
-_CANDIDATES = 200
+from mctg.methods.compose.terms import Terms
 
 
 def log_chances(logits: Tensor, asked: Tensor, shape: Sequence[int]) -> Tensor:
@@ -51,33 +48,13 @@ def guide_within_kinds(log_p: Tensor, bonus: Tensor, kinds: Tensor, plausible: f
 
 
 @dataclass(frozen=True)
-class Terms:
-    """A trained head, seen through the output layer's rows for its vocabulary."""
+class Parts:
+    """What every round of drafts needs of a trained compose."""
 
-    head: AdditiveHead
+    terms: Terms
     vocabulary: Tensor
     kinds: Tensor
-    output: Tensor
-    """[token, width]."""
-    directions: Tensor
-    """[attribute, 1 + rank, token]."""
-    centring: Tensor
-    attribution: Attribution | None
     usual_surprise: UsualSurprise
-
-    def __call__(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        """[row, token] shared logits, and each attribute's [row, attribute, token] term."""
-        adapted, codes = self.head(vectors)
-        shared = linear(adapted, self.output).float()
-        terms = torch.bmm(codes.transpose(0, 1), self.directions).float()
-        if self.attribution is None:
-            return shared, torch.tensordot(self.centring, terms, 1).float().transpose(0, 1)
-        effects = torch.baddbmm(
-            self.attribution.offset[..., None],
-            self.attribution.mixing,
-            terms.permute(2, 0, 1).contiguous(),
-        ).float()
-        return shared + effects[:, -1].T, effects[:, :-1].permute(2, 1, 0)
 
 
 class Steering:
@@ -91,14 +68,15 @@ class Steering:
 
     def __init__(
         self,
-        terms: Terms,
+        parts: Parts,
         requests: Sequence[Request],
         asked: Tensor,
         strength: Tensor,
         shape: Sequence[int],
         settings: ComposeSettings,
     ) -> None:
-        self.terms, self.asked, self.shape, self.settings = terms, asked, shape, settings
+        self.parts, self.terms = parts, parts.terms
+        self.asked, self.shape, self.settings = asked, shape, settings
         self.rows = {id(request): row for row, request in enumerate(requests)}
         self.guidance = (strength - 1).clamp(min=0)
         self.weights = asked * strength.clamp(max=1).repeat_interleave(
@@ -106,7 +84,7 @@ class Steering:
         )
         self.evidence = torch.zeros_like(asked)
         """[request, attribute]: the log-likelihood ratios of each text so far."""
-        self.pooled = asked.new_zeros(len(asked), len(terms.head.mean))
+        self.pooled = asked.new_zeros(len(asked), len(self.terms.head.mean))
         """[request, width]: the mean standardised state of each text so far."""
 
     def scores(self, step: Step, size: int) -> Tensor:
@@ -114,16 +92,13 @@ class Steering:
         rows = torch.tensor([self.rows[id(r)] for r in step.requests], device=self.asked.device)
         vectors = joined(step.hidden, step.layers)
         recent = self._read_last_token(step, rows, vectors)
-        shared, terms = self.terms(vectors)
         weights = self.weights[rows]
-        log_p = (shared + torch.einsum("ra,rav->rv", weights, terms).float()).log_softmax(1)
-        log_p, picks = log_p.topk(min(_CANDIDATES, log_p.shape[1]))
-        tokens = self.terms.vocabulary[picks]
-        terms = terms.gather(2, picks[:, None].expand(-1, terms.shape[1], -1))
+        log_p, picks, terms = self.terms(vectors, weights)
+        tokens = self.parts.vocabulary[picks]
         # Each attribute in turn takes the place of the asked one in its aspect.
-        parts = zip(terms.split(list(self.shape), 1), weights.split(list(self.shape), 1))
+        aspects = zip(terms.split(list(self.shape), 1), weights.split(list(self.shape), 1))
         swapped = torch.cat(
-            [part - (part * w[..., None]).sum(1, keepdim=True) for part, w in parts], 1
+            [part - (part * w[..., None]).sum(1, keepdim=True) for part, w in aspects], 1
         )
         ratios = (log_p[:, None] + swapped).log_softmax(2) - log_p.log_softmax(1)[:, None]
         step.memory.update(tokens=tokens, ratios=ratios)
@@ -137,15 +112,15 @@ class Steering:
         # At full strength from the start, all texts would open with the same few telling words.
         share = min(1, (len(step.tokens[0]) + 1) / self.settings.ramp)
         bonus = share * (self.guidance[:, None] * gains).sum(1) + self._pace(step, asked, picks)
-        guided = guide_within_kinds(log_p, bonus, self.terms.kinds[picks], self.settings.plausible)
-        return shared.new_full((len(rows), size), -math.inf).scatter_(1, tokens, guided)
+        guided = guide_within_kinds(log_p, bonus, self.parts.kinds[picks], self.settings.plausible)
+        return log_p.new_full((len(rows), size), -math.inf).scatter_(1, tokens, guided)
 
     def _pace(self, step: Step, asked: Tensor, picks: Tensor) -> Tensor:
         """[row, candidate]: leans on the bare backbone while a text is more surprising to it than
         seen text is. Guidance on its own drops the small words, which show no attribute."""
         logits = linear(step.hidden.float(), self.terms.output).float()
         bare = logits.log_softmax(1).gather(1, picks)
-        usual = self.terms.usual_surprise(picks.new_full((len(picks),), len(step.tokens[0])), asked)
+        usual = self.parts.usual_surprise(picks.new_full((len(picks),), len(step.tokens[0])), asked)
         step.memory["excesses"] = (-bare - usual[:, None]) * ~step.in_opening()[:, None]
         excess = step.memory.setdefault("excess", torch.zeros_like(usual))
         lean = (self.settings.pacing * excess).clamp(0, 1) * self.guidance.any()
