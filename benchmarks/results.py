@@ -18,10 +18,11 @@ PAGE = Path(__file__).parent.parent / "docs" / "results.md"
 COMPOSE_RUNS = {
     "Yelp, ACD 0": ["yelp-acd-compose:0", "yelp-acd-ctrl:0"],
     "Yelp, ACD 1": ["yelp-acd-compose:1", "yelp-acd-ctrl:1"],
-    "cebab.csv, ACD 0": ["cebab-acd-0"],
-    "E2E, ACD 0": ["e2e-acd-0"],
-    "Yelp, Few-Shot": ["yelp-few-shot-0"],
-    "Mixture, ACD 0": ["mixture-acd-0"],
+    "cebab.csv, ACD 0": ["cebab-acd-compose", "cebab-acd-0"],
+    "E2E, ACD 0": ["e2e-acd-compose", "e2e-acd-0"],
+    "Yelp, Few-Shot": ["yelp-few-shot-compose", "yelp-few-shot-0"],
+    "Amazon, ACD 0": ["amazon-acd-0"],
+    "Mixture, ACD 0": ["mixture-acd-compose", "mixture-acd-0"],
 }
 TABLES: dict[str, Callable[[], Table]] = {}
 
@@ -135,6 +136,21 @@ def decoding_cost() -> Table:
         for r in lines("decoding")
     ]
     return make("Trained on|Bare, tokens/s|compose, tokens/s|Cost", rows)
+
+
+@table
+def ablation() -> Table:
+    rows = [
+        [
+            r["row"] + " (Few-Shot)" * (r["protocol"] != "acd"),
+            percent(r["accuracy"]),
+            percent(r["joint_accuracy"]),
+            number(r["corpus_perplexity"], 0),
+            number(r["dist3"], 2),
+        ]
+        for r in lines("ablation")
+    ]
+    return make("Variant|Unseen|Joint|PPL|Dist-3", rows)
 
 
 @table
