@@ -10,8 +10,10 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from mctg.protocols.split import MODES
 from mctg.reporting.formats import markdown_table
 from mctg.reporting.table import Table, number, percent
+from mctg.scoring.summary import MAIN_CELLS, summarise
 
 SCORES = Path(__file__).parent / "scores"
 PAGE = Path(__file__).parent.parent / "docs" / "results.md"
@@ -24,6 +26,14 @@ COMPOSE_RUNS = {
     "Amazon, ACD 0": ["amazon-acd-0"],
     "Mixture, ACD 0": ["mixture-acd-compose", "mixture-acd-0"],
 }
+PROTOCOL_RUNS = (
+    "yelp-other-protocols",
+    "yelp-acd-ctrl",
+    "yelp-acd-compose",
+    "yelp-few-shot-0",
+    "yelp-few-shot-compose",
+    "yelp-few-shot-meta",
+)
 TABLES: dict[str, Callable[[], Table]] = {}
 
 
@@ -88,6 +98,41 @@ def every_method() -> Table:
             ]
         )
     return make("Method|Seen|Unseen|All|Gap|Joint|PPL|Dist-3|Words|Training, s|ms a text", rows)
+
+
+@table
+def protocols() -> Table:
+    cells = [*MAIN_CELLS, ("few-shot", "seen"), ("few-shot", "unseen")]
+    found = [row for name in PROTOCOL_RUNS for row in read(name)["rows"]]
+    columns = []
+    for method in ("ctrl", "meta-ctrl", "compose"):
+        own = {(r["protocol"], r["side"]): r for r in found if r["method"] == method}
+        scores, perplexities = (
+            {cell: own[cell][key] for cell in cells} for key in ("accuracy", "corpus_perplexity")
+        )
+        summary = summarise(scores, perplexities)
+        columns.append(
+            [
+                *(f"{percent(scores[cell])} / {number(perplexities[cell], 0)}" for cell in cells),
+                percent(summary["A_avg"]),
+                number(summary["P_avg"], 0),
+                percent(summary["G_avg"]),
+            ]
+        )
+    names = [f"{MODES[protocol]}, {side}" for protocol, side in cells]
+    return make("Measure|ctrl|meta-ctrl|compose", list(zip([*names, *summary], *columns)))
+
+
+@table
+def meta_ablation() -> Table:
+    found = [*lines("meta-ablation"), *sides("yelp-acd-ctrl:0")["meta-ctrl"].values()]
+    cells = {(r["method"], r["seed"], r["side"]): accuracy(r) for r in found}
+    rows = [
+        [method, str(seed), cells[method, seed, "seen"], cells[method, seed, "unseen"]]
+        for method in ("ctrl", "no-meta-loss", "no-look-ahead", "meta-ctrl")
+        for seed in sorted({seed for name, seed, _ in cells if name == method})
+    ]
+    return make("Row|Seed|Seen|Unseen", rows, 2)
 
 
 @table
