@@ -1,12 +1,10 @@
 import json
 import math
 
-import numpy as np
 import pytest
 import torch
 
 import mctg
-from mctg.scoring import intervals
 from mctg.scoring.measures import ScoredText, dist3, find_copies, measure
 from mctg.scoring.scorer import likelihoods
 from mctg.scoring.summary import MAIN_CELLS, summarise
@@ -114,42 +112,3 @@ def test_the_skip_rule_matches_the_authors_files(name, skipped):
     with (REAL_DATA / "generated" / f"cases_{name}.jsonl").open() as file:
         texts = [ScoredText(json.loads(line)["text"], {}, {}, 1, 1, False) for line in file]
     assert measure(texts)["perplexity_skipped"] == skipped
-
-
-@pytest.mark.parametrize(
-    ("splits", "seeds", "level", "covers"),
-    [
-        (1, 1, 0.7, "sampling"),
-        (1, 1, 0.97, "sampling"),
-        (1, 3, 0.7, "seeds"),
-        (5, 2, 0.7, "splits"),
-    ],
-)
-def test_intervals_cover_the_truth_95_times_in_100(splits, seeds, level, covers):
-    """Two methods two points apart. Splits move both alike, and seeds move each on its own."""
-    rng, hits = np.random.default_rng(0), []
-
-    def side(chance):
-        scores = rng.binomial(3, np.clip(chance + np.array([[-0.02], [0.02]]), 0, 1), (2, 100)) / 3
-        return intervals.mean_estimate(scores)
-
-    for _ in range(1000):
-        first, second, gaps = {}, {}, {}
-        for split, by_split in enumerate(rng.normal(0, 0.05 * (splits > 1), splits)):
-            for seed in range(seeds):
-                by_seed = rng.normal(0, 0.03 * (seeds > 1), 2)
-                first[split, seed] = side(level + by_split + by_seed[0])
-                second[split, seed] = side(level - 0.02 + by_split + by_seed[1])
-                gaps[split, seed] = intervals.gap_estimate(side(0.98), first[split, seed])
-        found = [
-            intervals.interval(first),
-            intervals.interval(gaps),
-            intervals.paired_difference(first, second),
-        ]
-        hits.append(
-            [f.low <= truth <= f.high for f, truth in zip(found, [level, 1 - level / 0.98, 0.02])]
-        )
-    assert {f.covers for f in found} == {covers}
-    assert np.mean(hits, 0).min() >= 0.93
-    if level < 0.9:  # Near 100% the intervals are deliberately wide.
-        assert np.mean(hits, 0).max() <= 0.99

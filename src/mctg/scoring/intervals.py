@@ -66,8 +66,11 @@ def gap_estimate(seen: Estimate, unseen: Estimate) -> Estimate:
 
 def interval(runs: Mapping[RunKey, Estimate], value: float | None = None) -> Interval:
     """An interval around `value`, which is by default the mean of the runs."""
-    half = _Z * math.sqrt(sum(run.variance for run in runs.values())) / len(runs)
-    covers = "sampling"
+    # Runs of one seed sample with the same random numbers, so their noise need not cancel.
+    by_seed: dict[int, float] = defaultdict(float)
+    for (_, seed), run in runs.items():
+        by_seed[seed] += math.sqrt(run.variance)
+    half, covers = _Z * math.hypot(*by_seed.values()) / len(runs), "sampling"
     for position, name in enumerate(("splits", "seeds")):
         repeats = defaultdict(list)
         for key, run in runs.items():
