@@ -7,7 +7,7 @@ import pytest
 
 import mctg
 from mctg.reporting import tables
-from mctg.reporting.table import MISSING
+from mctg.reporting.table import MISSING, PLUS_MINUS
 from tests.helpers import records_of, write_lines
 
 NASTY = r"=[a]|*b* </script><img src=x onerror=alert(1)> $\end{x}_%&#"
@@ -38,7 +38,8 @@ def test_the_main_table_averages_only_what_was_run_in_full(run):
     cells = [
         r["accuracy"] for r in results.rows if r["method"] == "ctrl" and r["protocol"] != "few-shot"
     ]
-    assert rows["ctrl"][5] == f"{100 * sum(cells) / 5:.1f}"
+    assert rows["ctrl"][5].startswith(f"{100 * sum(cells) / 5:.1f} {PLUS_MINUS}")
+    assert [PLUS_MINUS in cell for cell in rows["ctrl"]] == [True] * 6 + [False, True]
     assert [cell == MISSING for cell in rows[NASTY]] == [True] * 3 + [False] * 2 + [True] * 3
 
 
@@ -61,7 +62,8 @@ def test_a_run_that_is_missing_is_shown_and_is_in_no_average(run, tmp_path):
     cells = mctg.report(copy).results.manifest["cells"]
     shutil.rmtree(copy / "jobs" / next(c["job"] for c in cells if c["method"] == "ctrl"))
     report = mctg.report(copy)
-    assert report.results.summary("ctrl")["A_avg"] is None
+    summary = report.results.to_json()["summary"]["ctrl"]
+    assert (summary["A_avg"], summary["A_avg_interval"]) == (None, None)
     assert "1 planned run(s) have not finished" in report.text
 
 

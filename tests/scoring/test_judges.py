@@ -46,6 +46,7 @@ def test_texts_from_another_tool_are_scored(saved, models, tmp_path, cli):
         None,
         2,
     )
+    assert ran.json["per_aspect_interval"]["sentiment"][0] < 0.5  # Two texts prove little.
     assert "Ignored these keys" in ran.err
     assert mctg.score([{"text": ""}], perplexity_model=models["gpt2"])["accuracy"] is None
 

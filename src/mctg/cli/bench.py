@@ -102,7 +102,7 @@ def show(results: "mctg.Results", as_json: bool) -> None:
         return
     for table in tables.detail_tables(results):
         print_table(table)
-    if any(results.summary(method)["A_avg"] for method in results.manifest["methods"]):
+    if any(results.averages(name).summary()["A_avg"] for name in results.manifest["methods"]):
         print_table(tables.main_table(results))
     say("\n" + "\n".join(results.notes))
 

@@ -6,7 +6,7 @@ from typer import Argument, Option
 import mctg
 from mctg.cli.options import Device, Json, PresetName
 from mctg.cli.output import print_json, print_table
-from mctg.reporting.table import Table, number, percent
+from mctg.reporting.table import PLUS_MINUS, Table, number, percent
 
 
 def command(
@@ -28,14 +28,24 @@ def command(
         return
     held_out = (scores["judge"] or {}).get("held_out") or {}
     rows = [
-        ["Accuracy, %", percent(scores["accuracy"])],
-        *([f"  {aspect}", percent(value)] for aspect, value in scores["per_aspect"].items()),
-        ["Joint accuracy, %", percent(scores["joint_accuracy"])],
+        ["Accuracy, %", percent(scores["accuracy"], scores.get("accuracy_interval"))],
+        *(
+            [f"  {aspect}", percent(value, scores["per_aspect_interval"][aspect])]
+            for aspect, value in scores["per_aspect"].items()
+        ),
+        [
+            "Joint accuracy, %",
+            percent(scores["joint_accuracy"], scores.get("joint_accuracy_interval")),
+        ],
         ["The judge's own accuracy, %", percent(held_out.get("accuracy"))],
         [f"Perplexity ({scores['perplexity_skipped']} skipped)", number(scores["perplexity"], 2)],
         ["Corpus perplexity", number(scores["corpus_perplexity"], 2)],
         ["Dist-3", number(scores["dist3"], 3)],
         ["Mean words", number(scores["mean_words"])],
     ]
-    caption = "" if judge else "Pass --judge for accuracy."
+    caption = (
+        f"{PLUS_MINUS} is a 95% interval for sampling noise."
+        if judge
+        else "Pass --judge for accuracy."
+    )
     print_table(Table(f"{scores['texts']} texts", ["Measure", "Value"], rows, caption=caption))

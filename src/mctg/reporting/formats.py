@@ -85,8 +85,9 @@ def csv(results: Results) -> str:
             ends = {
                 name: row.get(f"{name}_interval", ()) for name in ("accuracy", "joint_accuracy")
             }
+            ends |= {f"accuracy:{a}": e for a, e in row.get("per_aspect_interval", {}).items()}
             if gap and row["side"] == "unseen":
-                line["gap"], *ends["gap"] = (round(x, 4) for x in (gap.value, gap.low, gap.high))
+                line["gap"], ends["gap"] = round(gap.value, 4), gap.ends()
             for name, values in ends.items():
                 line |= zip((f"{name}_low", f"{name}_high"), values)
             lines.append(line)

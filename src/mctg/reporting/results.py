@@ -9,11 +9,13 @@ from typing import Any
 
 from mctg.core.hashing import digest
 from mctg.core.storage import DamagedFileError, read_json_lines
+from mctg.protocols.split import MODES
+from mctg.reporting.averages import Averages
 from mctg.runner.folder import SCORES, RunFolder, job_result
 from mctg.scoring import intervals
 from mctg.scoring.intervals import Estimate, Interval, RunKey
 from mctg.scoring.measures import ScoredText, dist3, measure
-from mctg.scoring.summary import MAIN_CELLS, gap, summarise, whole_mean
+from mctg.scoring.summary import gap, whole_mean
 
 SIDES = ("seen", "unseen")
 
@@ -83,14 +85,11 @@ class Results:
             runs = self.runs[key]
             row = {**_named(key), "side": side, **measure(texts)}
             row["dist3"], row["dist3_texts"] = self._dist3(key, side), self._fewest_texts[key[0]]
-            for name in ("accuracy", "joint_accuracy"):
-                found = intervals.interval(self.estimates(key, side, name != "accuracy"), row[name])
-                row[f"{name}_interval"] = _rounded(max(found.low, 0), min(found.high, 1))
+            row |= intervals.accuracy_intervals(self._texts(key, side), row)
             held_out = runs[0].record["judge"]["held_out"]
             rows.append(
                 row
                 | {
-                    "interval_covers": found.covers,
                     "judge_accuracy": held_out and held_out["accuracy"],
                     "splits": len({run.split["index"] for run in runs}),
                     "seeds": len({run.seed for run in runs}),
@@ -107,17 +106,8 @@ class Results:
     def row(self, key: Key, side: str) -> dict[str, Any] | None:
         return self._rows_by_key.get((*key, side))
 
-    def figure(self, key: Key, side: str, name: str) -> float | None:
-        """One measure of a row, or None unless all its runs have finished."""
-        row = self.row(key, side)
-        return None if row is None or key in self.missing else row[name]
-
-    def estimates(self, key: Key, side: str, joint: bool = False) -> dict[RunKey, Estimate]:
-        return {
-            run.key: intervals.accuracy_estimate(run.sides[side], joint)
-            for run in self.runs.get(key, ())
-            if side in run.sides
-        }
+    def estimates(self, key: Key, side: str) -> dict[RunKey, Estimate]:
+        return {k: intervals.accuracy_estimate(t) for k, t in self._texts(key, side).items()}
 
     def gap(self, key: Key) -> Interval | None:
         """The compositional gap: (seen - unseen) / seen accuracy."""
@@ -142,17 +132,18 @@ class Results:
                 ):
                     yield first, second, side, found
 
-    def averaged(self, method: str, protocol: str, side: str, name: str) -> float | None:
-        """A measure averaged over the data sets with equal weight, or None if one lacks it."""
-        keys = [(dataset, method, protocol) for dataset in self.manifest["datasets"]]
-        return whole_mean(self.figure(key, side, name) for key in keys)
-
-    def summary(self, method: str) -> dict[str, float | None]:
-        accuracy, perplexity = (
-            {cell: self.averaged(method, *cell, name) for cell in MAIN_CELLS}
-            for name in ("accuracy", self.perplexity_shown)
-        )
-        return summarise(accuracy, perplexity)
+    def averages(self, method: str) -> Averages:
+        rows, gaps = {}, {}
+        for protocol in MODES:
+            keys = [(dataset, method, protocol) for dataset in self.manifest["datasets"]]
+            if any(key in self.missing for key in keys):
+                continue
+            for side in SIDES:
+                if len(found := [row for key in keys if (row := self.row(key, side))]) == len(keys):
+                    rows[protocol, side] = found
+            if len(each := [gap for key in keys if (gap := self.gap(key))]) == len(keys):
+                gaps[protocol] = each
+        return Averages(rows, gaps, self.perplexity_shown)
 
     @property
     def perplexity_shown(self) -> str:
@@ -199,12 +190,15 @@ class Results:
                 }
                 for first, second, side, found in self.comparisons()
             ],
-            "summary": {method: self.summary(method) for method in self.manifest["methods"]},
+            "summary": {name: self.averages(name).summary() for name in self.manifest["methods"]},
             "judges": self.judges,
             "notes": self.notes,
             "jobs": dict(self.jobs),
             **({"plan": self.plan} if self.plan else {}),
         }
+
+    def _texts(self, key: Key, side: str) -> dict[RunKey, Sequence[ScoredText]]:
+        return {run.key: run.sides[side] for run in self.runs.get(key, ()) if side in run.sides}
 
     def _dist3(self, key: Key, side: str) -> float | None:
         """Dist-3 falls as texts are added, so each run is measured on a sample of one size."""
@@ -246,10 +240,5 @@ def _training_mean(runs: Sequence[Run], name: str) -> float | None:
     return whole_mean(run.record.get("training", {}).get(name) for run in runs)
 
 
-def _rounded(*values: float) -> list[float]:
-    return [round(value, 4) for value in values]
-
-
 def _interval_json(name: str, found: Interval) -> dict[str, Any]:
-    value, *ends = _rounded(found.value, found.low, found.high)
-    return {name: value, "interval": ends, "interval_covers": found.covers}
+    return {name: round(found.value, 4), "interval": found.ends(), "interval_covers": found.covers}

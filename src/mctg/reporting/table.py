@@ -22,7 +22,7 @@ def number(value: float | None, digits: int = 1) -> str:
     return MISSING if value is None else f"{round(value, digits) + 0.0:.{digits}f}"
 
 
-def percent(value: float | None, ends: Sequence[float] = ()) -> str:
+def percent(value: float | None, ends: Sequence[float] | None = None) -> str:
     """A fraction in percent, with the farther of its interval's `ends` as a margin."""
     if value is None:
         return MISSING

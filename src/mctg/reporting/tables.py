@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 
 from mctg.protocols.split import MODES
+from mctg.reporting.averages import Averages
 from mctg.reporting.results import SIDES, Key, Results
 from mctg.reporting.table import MISSING, PLUS_MINUS, Table, number, percent
 from mctg.scoring.intervals import Interval
-from mctg.scoring.summary import MAIN_CELLS, gap, whole_mean
+from mctg.scoring.summary import MAIN_CELLS, whole_mean
 
 COVERS = {
     "sampling": "sampling noise alone",
@@ -49,7 +50,7 @@ def _detail_row(results: Results, key: Key, side: str) -> list[str]:
         label,
         side,
         percent(row["accuracy"], row["accuracy_interval"]),
-        percent(row["joint_accuracy"]),
+        percent(row["joint_accuracy"], row["joint_accuracy_interval"]),
         _with_margin(results.gap(key)) if side == "unseen" else "",
         number(row[results.perplexity_shown]),
         number(row["dist3"], 2),
@@ -85,38 +86,44 @@ def main_table(results: Results) -> Table:
     header = [f"{MODES[p]} {side}" if p != "original" else MODES[p] for p, side in MAIN_CELLS]
     rows = []
     for method in results.manifest["methods"]:
-        summary = results.summary(method)
-        averages = [percent(summary["A_avg"]), number(summary["P_avg"]), percent(summary["G_avg"])]
-        rows.append([method, *(_pair(results, method, *cell) for cell in MAIN_CELLS), *averages])
+        averages = results.averages(method)
+        summary = averages.summary()
+        rows.append(
+            [
+                method,
+                *(_pair(averages, *cell) for cell in MAIN_CELLS),
+                percent(summary["A_avg"], summary["A_avg_interval"]),
+                number(summary["P_avg"]),
+                percent(summary["G_avg"], summary["G_avg_interval"]),
+            ]
+        )
     header = ["Method", *header, "A_avg", "P_avg", "G_avg"]
     return Table("Main table", header, rows, caption=_averaged_caption(results))
 
 
 def few_shot_table(results: Results) -> Table:
-    rows = [
-        [
-            method,
-            *(_pair(results, method, "few-shot", side) for side in SIDES),
-            percent(gap(*(results.averaged(method, "few-shot", s, "accuracy") for s in SIDES))),
-        ]
-        for method in results.manifest["methods"]
-    ]
+    rows = []
+    for method in results.manifest["methods"]:
+        averages = results.averages(method)
+        sides = (_pair(averages, "few-shot", side) for side in SIDES)
+        rows.append([method, *sides, _with_margin(averages.gap("few-shot"))])
     return Table(
         "Few-Shot", ["Method", "Seen", "Unseen", "Gap"], rows, caption=_averaged_caption(results)
     )
 
 
-def _pair(results: Results, method: str, protocol: str, side: str) -> str:
-    accuracy = results.averaged(method, protocol, side, "accuracy")
-    perplexity = results.averaged(method, protocol, side, results.perplexity_shown)
-    return MISSING if accuracy is None else f"{percent(accuracy)} / {number(perplexity)}"
+def _pair(averages: Averages, protocol: str, side: str) -> str:
+    if not (accuracy := averages.accuracy(protocol, side)):
+        return MISSING
+    return f"{_with_margin(accuracy)} / {number(averages.perplexity(protocol, side))}"
 
 
 def _averaged_caption(results: Results) -> str:
     return (
         f"Accuracy in % / {results.perplexity_shown.replace('_', ' ')}, averaged over "
-        f"{', '.join(results.manifest['datasets'])}. {MISSING} marks a cell that was not run in "
-        "full on every data set, and any average that would need it."
+        f"{', '.join(results.manifest['datasets'])}. {PLUS_MINUS} is a 95% interval, which covers "
+        f"what those of the rows behind it do. {MISSING} marks a cell that was not run in full on "
+        "every data set, and any average that would need it."
     )
 
 
@@ -160,14 +167,15 @@ def _comparison_table(title: str, pairs: Iterable[tuple[Key, Key, str, Interval]
 
 
 def aspect_tables(results: Results) -> list[Table]:
-    tables = []
+    tables, caption = [], "In %, with each method's 95% interval."
     for dataset, about in results.manifest["datasets"].items():
+        aspects = list(about["aspects"])
         rows = [
             [
                 row["method"],
                 MODES[row["protocol"]],
                 row["side"],
-                *(percent(row["per_aspect"][a]) for a in about["aspects"]),
+                *(percent(row["per_aspect"][a], row["per_aspect_interval"][a]) for a in aspects),
             ]
             for row in results.rows
             if row["dataset"] == dataset
@@ -178,11 +186,11 @@ def aspect_tables(results: Results) -> list[Table]:
                     "the judge",
                     "",
                     "held out",
-                    *(percent(held_out["per_aspect"][a]) for a in about["aspects"]),
+                    *(percent(held_out["per_aspect"][a]) for a in aspects),
                 ]
             )
-        header = ["Method", "Protocol", "Side", *about["aspects"]]
-        tables.append(Table(f"{dataset}, accuracy by aspect", header, rows, 3, "In %."))
+        header = ["Method", "Protocol", "Side", *aspects]
+        tables.append(Table(f"{dataset}, accuracy by aspect", header, rows, 3, caption))
     return tables
 
 

@@ -7,9 +7,11 @@ which is never let be narrower than sampling noise alone would make it.
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from statistics import fmean, stdev
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
@@ -17,9 +19,13 @@ from scipy.special import stdtrit
 from mctg.scoring.measures import ScoredText
 
 _Z = 1.959964
+_COVERS = ("sampling", "seeds", "splits")
 
 RunKey = tuple[str, int]
 """(a name for the split's seen side, seed)."""
+
+Credit = Callable[[Mapping[str, bool]], float]
+"""What a text scores, given the aspects that it has right."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +44,23 @@ class Interval:
     covers: str
     """`splits`, `seeds` or `sampling`."""
 
+    @property
+    def margin(self) -> float:
+        return max(self.high - self.value, self.value - self.low)
 
-def accuracy_estimate(texts: Sequence[ScoredText], joint: bool = False) -> Estimate:
+    def ends(self, least: float = -math.inf, most: float = math.inf) -> list[float]:
+        """As JSON gives them: rounded, and within the figure's range."""
+        return [round(max(self.low, least), 4), round(min(self.high, most), 4)]
+
+
+def _share_right(hits: Mapping[str, bool]) -> float:
+    return fmean(hits.values())
+
+
+def accuracy_estimate(texts: Sequence[ScoredText], credit: Credit = _share_right) -> Estimate:
     cells = defaultdict(list)
     for text in texts:
-        hits = text.hits.values()
-        cells[tuple(text.attributes.values())].append(float(all(hits)) if joint else fmean(hits))
+        cells[tuple(text.attributes.values())].append(float(credit(text.hits)))
     return mean_estimate(list(cells.values()))
 
 
@@ -80,6 +97,43 @@ def interval(runs: Mapping[RunKey, Estimate], value: float | None = None) -> Int
             half, covers = max(half, spread), name
             break
     value = fmean(run.value for run in runs.values()) if value is None else value
+    return Interval(value, value - half, value + half, covers)
+
+
+def accuracy_intervals(
+    runs: Mapping[RunKey, Sequence[ScoredText]], measures: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The JSON keys for the intervals around the accuracies in `measures`, which pools the runs."""
+
+    def around(value: float, credit: Credit) -> Interval:
+        return interval({k: accuracy_estimate(texts, credit) for k, texts in runs.items()}, value)
+
+    mean = around(measures["accuracy"], _share_right)
+    joint = around(measures["joint_accuracy"], lambda hits: all(hits.values()))
+    return {
+        "accuracy_interval": mean.ends(0, 1),
+        "joint_accuracy_interval": joint.ends(0, 1),
+        "per_aspect_interval": {
+            aspect: around(value, itemgetter(aspect)).ends(0, 1)
+            for aspect, value in measures["per_aspect"].items()
+        },
+        "interval_covers": mean.covers,
+    }
+
+
+def average(
+    parts: Sequence[Interval], independent: bool, weights: Sequence[float] | None = None
+) -> Interval:
+    """A weighted mean, which covers no more than its least repeated part does.
+
+    The margins of independent parts add in squares. Others add whole, which holds however the parts
+    are correlated.
+    """
+    weights = weights or [1.0] * len(parts)
+    value = fmean([part.value for part in parts], weights)
+    margins = [weight * part.margin / sum(weights) for part, weight in zip(parts, weights)]
+    half = math.hypot(*margins) if independent else sum(margins)
+    covers = min((part.covers for part in parts), key=_COVERS.index)
     return Interval(value, value - half, value + half, covers)
 
 

@@ -13,6 +13,7 @@ MAIN_CELLS = (
     ("acd", "seen"),
     ("acd", "unseen"),
 )
+GAP_PROTOCOLS = ("hold-out", "acd")
 
 
 def whole_mean(values: Iterable[float | None]) -> float | None:
@@ -28,9 +29,7 @@ def gap(seen: float | None, unseen: float | None) -> float | None:
 
 
 def summarise(accuracy: Cells, perplexity: Cells) -> dict[str, float | None]:
-    gaps = (
-        gap(accuracy.get((p, "seen")), accuracy.get((p, "unseen"))) for p in ("hold-out", "acd")
-    )
+    gaps = (gap(accuracy.get((p, "seen")), accuracy.get((p, "unseen"))) for p in GAP_PROTOCOLS)
     return {
         "A_avg": whole_mean(map(accuracy.get, MAIN_CELLS)),
         "P_avg": whole_mean(map(perplexity.get, MAIN_CELLS)),

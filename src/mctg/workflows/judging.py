@@ -10,6 +10,7 @@ from mctg.data.dataset import as_dataset
 from mctg.data.generated import read_generated
 from mctg.lm.backbone import Backbone
 from mctg.lm.loading import ModelRef
+from mctg.scoring.intervals import accuracy_intervals
 from mctg.scoring.judge import Judge, JudgeFolder, train_judge
 from mctg.scoring.measures import measure
 from mctg.scoring.scorer import score_texts
@@ -56,13 +57,16 @@ def score(
     """Measure texts from any tool: a table file, a frame or a list of records.
 
     Each has its text under `text` or `review` (or the key that `text` names) and a key for each
-    aspect. Without a judge, the accuracies are None.
+    aspect. Without a judge, the accuracies are None and have no intervals.
     """
     if judge is not None and not isinstance(judge, Judge):
         judge = load_judge(judge, device=device)
     rows, attributes = read_generated(texts, judge.grid if judge else None, text)
     scorer = Backbone(perplexity_model or Preset.load(preset).perplexity.model, device)
-    scores = measure(score_texts(rows, attributes, judge, scorer))
+    scored = score_texts(rows, attributes, judge, scorer)
+    scores = measure(scored)
     del scores["copy_rate"]
+    if scores["accuracy"] is not None:
+        scores |= accuracy_intervals({("", 0): scored}, scores)
     about = {"perplexity_model": scorer.ref.name, "judge": dict(judge.about) if judge else None}
     return scores | about
