@@ -1,4 +1,4 @@
-"""Rebuild the tables in docs/results.md from the scores in benchmarks/scores/.
+"""Rebuild the tables in docs/results.md, and the README's picture, from benchmarks/scores/.
 
     python benchmarks/results.py
 
@@ -10,7 +10,10 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import matplotlib
+
 from mctg.protocols.split import MODES
+from mctg.reporting import plots
 from mctg.reporting.formats import markdown_table
 from mctg.reporting.table import Table, number, percent
 from mctg.scoring.summary import MAIN_CELLS, summarise
@@ -60,6 +63,10 @@ def sides(*names: str) -> dict[str, dict[str, dict]]:
     return found
 
 
+def all_methods() -> dict[str, dict[str, dict]]:
+    return {"compose": sides("yelp-acd-compose:0")["compose"], **sides("yelp-acd-0")}
+
+
 def costs(row: dict) -> list[str]:
     seconds = row["seconds_per_text"]
     return [number(row["training_seconds"], 0), number(seconds and 1000 * seconds, 0)]
@@ -80,8 +87,7 @@ def make(header: str, rows: Sequence[Sequence[str]], labels: int = 1) -> Table:
 @table
 def every_method() -> Table:
     rows = []
-    methods = {"compose": sides("yelp-acd-compose:0")["compose"], **sides("yelp-acd-0")}
-    for method, found in methods.items():
+    for method, found in all_methods().items():
         seen, unseen = found["seen"], found["unseen"]
         rows.append(
             [
@@ -255,5 +261,16 @@ def rebuilt(page: str) -> str:
     return re.sub(r"<!-- (\w+) -->\n.*?<!-- end -->", fill, page, flags=re.DOTALL)
 
 
+def draw(path: Path) -> None:
+    with matplotlib.rc_context(plots.STYLE):
+        axes = plots.seen_and_unseen([(m["seen"], m["unseen"]) for m in all_methods().values()])
+        dots = [line for line in axes.lines if line.get_marker() == "o"]
+        axes.legend(dots[:2], ["seen", "unseen"], loc="upper left")
+        axes.set_title("Yelp, ACD split 0, with 95% intervals", loc="left", fontsize=9)
+        axes.figure.set_figwidth(5.6)
+        axes.figure.savefig(path, dpi=120)
+
+
 if __name__ == "__main__":
+    draw(PAGE.with_name("every-method.png"))
     PAGE.write_text(rebuilt(PAGE.read_text(encoding="utf-8")), encoding="utf-8")

@@ -19,7 +19,7 @@ from mctg.scoring.intervals import accuracy_estimate
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 _MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼"}
-_STYLE: Any = {
+STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "mctg",
     "text.parse_math": False,
@@ -51,7 +51,7 @@ def plots(results: Results) -> dict[str, list[tuple[str, str]]]:
     """For each kind of plot, its (title, SVG) pairs."""
     found: dict[str, list[tuple[str, str]]] = {"sides": [], "perplexity": [], "divergence": []}
     styles, ran = marks(results), [key for key in results.runs if results.row(key, "unseen")]
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, in its own fonts.
         for dataset in dict.fromkeys(key[0] for key in ran):
             own = [key for key in ran if key[0] == dataset]
@@ -62,14 +62,15 @@ def plots(results: Results) -> dict[str, list[tuple[str, str]]]:
                     f"{dataset}, {MODES[protocol]}",
                 )
                 rows = [[results.row(key, side) or {} for side in SIDES] for key in keys]
-                found["sides"].append((title, _seen_and_unseen(rows)))
+                found["sides"].append((title, _svg(seen_and_unseen(rows))))
                 found["perplexity"].append(
                     (title, _against_perplexity(rows, results.perplexity_shown, styles))
                 )
     return found
 
 
-def _seen_and_unseen(pairs: Sequence[Sequence[Mapping[str, Any]]]) -> str:
+def seen_and_unseen(pairs: Sequence[Sequence[Mapping[str, Any]]]) -> Axes:
+    """From each method's seen and unseen rows."""
     axes = _axes(0.8 + 0.26 * len(pairs), "Accuracy, %", "")
     ranked = sorted(pairs, key=lambda pair: pair[1]["accuracy"])
     for y, pair in enumerate(ranked):
@@ -84,7 +85,7 @@ def _seen_and_unseen(pairs: Sequence[Sequence[Mapping[str, Any]]]) -> str:
                 axes.plot(100 * row["accuracy"], y + shift, "o", color=colour, ms=5, clip_on=False)
     axes.set_yticks(range(len(ranked)), [_short(pair[1]["method"]) for pair in ranked])
     axes.set_ylim(-0.6, len(ranked) - 0.4)
-    return _svg(axes)
+    return axes
 
 
 def _against_perplexity(
