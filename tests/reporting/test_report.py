@@ -67,11 +67,26 @@ def test_a_run_that_is_missing_is_shown_and_is_in_no_average(run, tmp_path):
     assert "1 planned run(s) have not finished" in report.text
 
 
+def test_a_folder_filled_by_several_commands_is_ordered_and_warns_of_unlike_rows(
+    table, tiny, tmp_path
+):
+    arguments = {"out": tmp_path, "options": tiny}
+    mctg.bench(table, "ctrl", ["acd", "original"], max_splits=1, **arguments)
+    assert not any("different splits" in note for note in mctg.report(tmp_path).results.notes)
+    mctg.bench(table, "meta-ctrl", ["acd", "hold-out"], max_splits=2, **arguments)
+    results = mctg.report(tmp_path).results
+    protocols = [row["protocol"] for row in results.rows]
+    assert protocols == ["original"] + ["hold-out"] * 2 + ["acd"] * 4
+    [note] = [note for note in results.notes if "different splits" in note]
+    assert note.startswith("reviews, ACD")
+
+
 def test_markdown_and_csv_keep_names_as_text(run, cli):
     markdown = cli("report", run, "--format", "markdown").out
     assert "<img" not in markdown.replace(r"\<", "") and r"\[a\]\|\*b\*" in markdown
     rows = list(csv.DictReader(io.StringIO(cli("report", run, "--format", "csv").out)))
-    assert (len(rows), rows[-1]["method"]) == (16, f"'{NASTY}")
+    assert len(rows) == 16
+    assert {row["method"] for row in rows} == {"ctrl", "meta-ctrl", f"'{NASTY}"}
     assert float(rows[-1]["gap_low"]) < float(rows[-1]["gap"]) < float(rows[-1]["gap_high"])
 
 

@@ -30,7 +30,7 @@ def describe_machine(name: str) -> str:
     device = pick_device(name)
     if device.type == "cuda":
         return str(torch.cuda.get_device_name(device))
-    return f"{device.type}, {platform.machine()}, {torch.get_num_threads()} threads"
+    return f"{device.type}, {platform.machine()}, {torch.get_num_threads()} thread(s)"
 
 
 def has_bfloat16(device: torch.device) -> bool:

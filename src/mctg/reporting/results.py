@@ -9,7 +9,7 @@ from typing import Any
 
 from mctg.core.hashing import digest
 from mctg.core.storage import DamagedFileError, read_json_lines
-from mctg.protocols.split import MODES
+from mctg.protocols.split import MODES, PROTOCOLS
 from mctg.reporting.averages import Averages
 from mctg.runner.folder import SCORES, RunFolder, job_result
 from mctg.scoring import intervals
@@ -56,7 +56,16 @@ class Results:
         manifest = manifest or folder.manifest()
         runs: dict[Key, list[Run]] = {}
         missing = defaultdict(list)
-        for cell in manifest["cells"]:
+        # Several commands may have filled the folder, in any order.
+        datasets, methods = list(manifest["datasets"]), list(manifest["methods"])
+        for cell in sorted(
+            manifest["cells"],
+            key=lambda cell: (
+                datasets.index(cell["dataset"]),
+                PROTOCOLS.index(cell["split"]["protocol"]),
+                methods.index(cell["method"]),
+            ),
+        ):
             key = (cell["dataset"], cell["method"], cell["split"]["protocol"])
             finished = runs.setdefault(key, [])
             if not folder.job_path(cell["job"]).exists():
@@ -134,7 +143,7 @@ class Results:
 
     def averages(self, method: str) -> Averages:
         rows, gaps = {}, {}
-        for protocol in MODES:
+        for protocol in PROTOCOLS:
             keys = [(dataset, method, protocol) for dataset in self.manifest["datasets"]]
             if any(key in self.missing for key in keys):
                 continue
@@ -164,6 +173,16 @@ class Results:
         notes = [note for cell in self.manifest["cells"] for note in cell["notes"]]
         for key, causes in self.missing.items():
             notes += [f"{', '.join(key)}: {len(causes)} run(s) missing ({c})." for c in causes]
+        ran = defaultdict(set)
+        for key, runs in self.runs.items():
+            if key not in self.missing:
+                ran[key[0], MODES[key[2]]].add(frozenset(run.key for run in runs))
+        notes += [
+            f"{', '.join(setting)}: the methods ran on different splits or seeds, so compare them "
+            "by their paired differences."
+            for setting, choices in ran.items()
+            if len(choices) > 1
+        ]
         return list(dict.fromkeys(notes))
 
     def to_json(self) -> dict[str, Any]:

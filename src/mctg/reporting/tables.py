@@ -121,8 +121,8 @@ def _pair(averages: Averages, protocol: str, side: str) -> str:
 def _averaged_caption(results: Results) -> str:
     return (
         f"Accuracy in % / {results.perplexity_shown.replace('_', ' ')}, averaged over "
-        f"{', '.join(results.manifest['datasets'])}. {PLUS_MINUS} is a 95% interval, which covers "
-        f"what those of the rows behind it do. {MISSING} marks a cell that was not run in full on "
+        f"{', '.join(results.manifest['datasets'])}. {PLUS_MINUS} is a 95% interval; each data "
+        "set's own table says what it covers. A dash marks a cell that was not run in full on "
         "every data set, and any average that would need it."
     )
 
