@@ -1,14 +1,14 @@
-"""Each page's examples run in order, in an empty folder, with the presets shrunk to tiny models."""
+"""The pages' examples run in order, in one folder as a reader's would, on tiny models."""
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 
 import mctg
 from mctg.core import presets
-from mctg.data.writing import write_table
 from tests.helpers import ROOT, records_of, write_lines
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,13 +24,16 @@ def tiny_presets(tiny, monkeypatch):
     )
 
 
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    return shutil.copytree(ROOT / "examples", tmp_path_factory.mktemp("docs") / "examples").parent
+
+
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
-def test_the_examples_run(page, tiny_presets, corpus, cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    rows = records_of(corpus.only(corpus.cells[1:]))
-    write_table(Path("reviews.csv"), list(rows[0]), rows)
+def test_the_examples_run(page, tiny_presets, checkout, cli, monkeypatch):
+    monkeypatch.chdir(checkout)
     names = {}
     for language, code in BLOCK.findall(page.read_text()):
         if file := re.match(r"# (\S+\.\w+)\n", code):
