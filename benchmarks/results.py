@@ -9,14 +9,17 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import NormalDist
 
 import matplotlib
 
 from mctg.protocols.split import MODES
 from mctg.reporting import plots
+from mctg.reporting.averages import Averages
 from mctg.reporting.formats import markdown_table
 from mctg.reporting.table import Table, number, percent
-from mctg.scoring.summary import MAIN_CELLS, summarise
+from mctg.scoring.intervals import Estimate, gap_estimate, interval
+from mctg.scoring.summary import GAP_PROTOCOLS, MAIN_CELLS
 
 SCORES = Path(__file__).parent / "scores"
 PAGE = Path(__file__).parent.parent / "docs" / "results.md"
@@ -106,27 +109,51 @@ def every_method() -> Table:
     return make("Method|Seen|Unseen|All|Gap|Joint|PPL|Dist-3|Words|Training, s|ms a text", rows)
 
 
+def estimate(row: dict) -> Estimate:
+    """One run's accuracy, with the variance that its interval was made from."""
+    low, high = row["accuracy_interval"]
+    margin = max(high - row["accuracy"], row["accuracy"] - low)
+    return Estimate(row["accuracy"], (margin / NormalDist().inv_cdf(0.975)) ** 2)
+
+
+def averages(method: str) -> Averages:
+    """What a report would show, had one command run all of `PROTOCOL_RUNS`."""
+    rows, runs = {}, {}
+    for found in map(read, PROTOCOL_RUNS):
+        for row in (row for row in found["rows"] if row["method"] == method):
+            cell = row["protocol"], row["side"]
+            alike = [
+                r
+                for r in found["per_run"]
+                if (r["method"], r["protocol"], r["side"]) == (method, *cell)
+            ]
+            runs[cell] = {(str(i), 0): estimate(r) for i, r in enumerate(alike or [row])}
+            ends = interval(runs[cell], row["accuracy"]).ends(0, 1)
+            rows[cell] = [row | {"accuracy_interval": ends}]
+    gaps = {}
+    for protocol in GAP_PROTOCOLS:
+        seen, unseen = runs[protocol, "seen"], runs[protocol, "unseen"]
+        value = 1 - rows[protocol, "unseen"][0]["accuracy"] / rows[protocol, "seen"][0]["accuracy"]
+        gaps[protocol] = [interval({k: gap_estimate(seen[k], unseen[k]) for k in seen}, value)]
+    return Averages(rows, gaps, "corpus_perplexity")
+
+
 @table
 def protocols() -> Table:
     cells = [*MAIN_CELLS, ("few-shot", "seen"), ("few-shot", "unseen")]
-    found = [row for name in PROTOCOL_RUNS for row in read(name)["rows"]]
     columns = []
-    for method in ("ctrl", "meta-ctrl", "compose"):
-        own = {(r["protocol"], r["side"]): r for r in found if r["method"] == method}
-        scores, perplexities = (
-            {cell: own[cell][key] for cell in cells} for key in ("accuracy", "corpus_perplexity")
-        )
-        summary = summarise(scores, perplexities)
+    for found in map(averages, ("ctrl", "meta-ctrl", "compose")):
+        rows, summary = [found.rows[cell][0] for cell in cells], found.summary()
         columns.append(
             [
-                *(f"{percent(scores[cell])} / {number(perplexities[cell], 0)}" for cell in cells),
-                percent(summary["A_avg"]),
+                *(f"{accuracy(row)} / {number(row['corpus_perplexity'], 0)}" for row in rows),
+                percent(summary["A_avg"], summary["A_avg_interval"]),
                 number(summary["P_avg"], 0),
-                percent(summary["G_avg"]),
+                percent(summary["G_avg"], summary["G_avg_interval"]),
             ]
         )
-    names = [f"{MODES[protocol]}, {side}" for protocol, side in cells]
-    return make("Measure|ctrl|meta-ctrl|compose", list(zip([*names, *summary], *columns)))
+    names = [*(f"{MODES[protocol]}, {side}" for protocol, side in cells), "A_avg", "P_avg", "G_avg"]
+    return make("Measure|ctrl|meta-ctrl|compose", list(zip(names, *columns)))
 
 
 @table
