@@ -27,11 +27,6 @@ class Settings(BaseModel):
             where = f"{owner}.{name} = {problem['input']!r}" if name else f"for {owner}"
             raise MctgError(f"Bad setting {where}: {reason}.") from error
 
-    def updated(self, owner: str, /, **values: Any) -> Self:
-        """A copy with those of `values` that are not None."""
-        given = {name: value for name, value in values.items() if value is not None}
-        return self.parse(self.model_dump() | given, owner)
-
 
 class MethodSettings(Settings):
     """What every method has."""
