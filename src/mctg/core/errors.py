@@ -33,5 +33,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
     except ImportError as error:
         raise MctgError(
             f"This needs the {module!r} package. From the mctg checkout, run: "
-            f'pip install ".[{extra}]"'
+            f'pip install -e ".[{extra}]"'
         ) from error
