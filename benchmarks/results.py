@@ -158,14 +158,24 @@ def protocols() -> Table:
 
 @table
 def meta_ablation() -> Table:
-    found = [*lines("meta-ablation"), *sides("yelp-acd-ctrl:0")["meta-ctrl"].values()]
-    cells = {(r["method"], r["seed"], r["side"]): accuracy(r) for r in found}
-    rows = [
-        [method, str(seed), cells[method, seed, "seen"], cells[method, seed, "unseen"]]
-        for method in ("ctrl", "no-meta-loss", "no-look-ahead", "meta-ctrl")
-        for seed in sorted({seed for name, seed, _ in cells if name == method})
-    ]
-    return make("Row|Seed|Seen|Unseen", rows, 2)
+    found, rows = read("meta-ablation"), []
+    differences = {
+        (c["method"], c["versus"]): percent(c["difference"], c["interval"])
+        for c in found["comparisons"]
+        if c["side"] == "unseen"
+    }
+    for method, both in sides("meta-ablation").items():
+        runs = [r for r in found["per_run"] if (r["method"], r["side"]) == (method, "unseen")]
+        rows.append(
+            [
+                method,
+                accuracy(both["seen"]),
+                accuracy(both["unseen"]),
+                ", ".join(percent(run["accuracy"]) for run in runs),
+                *(differences.get((method, base), "") for base in ("ctrl", "meta-ctrl")),
+            ]
+        )
+    return make("Row|Seen|Unseen|Unseen by seed|Against ctrl|Against meta-ctrl", rows)
 
 
 @table
