@@ -54,6 +54,11 @@ def test_inspect_split_and_methods_keep_their_json_contract(cli, table):
     assert "meta_weight" in cli("methods", "meta-ctrl").out
 
 
+def test_only_a_split_that_was_ranked_is_called_optimal(cli):
+    assert "optimal" in cli("split", "--shape", "2x2x2", "--protocol", "acd").out
+    assert "optimal" not in cli("split", "--shape", "2x2x2", "--protocol", "hold-out").out
+
+
 def test_train_generate_judge_and_score_work_together(cli, table, tiny, tmp_path):
     assert (
         cli(

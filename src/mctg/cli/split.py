@@ -8,6 +8,7 @@ from mctg.cli.options import Json, Overwrite, PresetName, Reading, Splitting
 from mctg.cli.output import print_json, say
 
 _LISTED = 8
+_RANKED = ("acd", "few-shot")  # The other protocols do not seek a divergence.
 
 
 def command(
@@ -43,7 +44,8 @@ def command(
         print_json({"splits": [split.to_json() for split in splits]})
         return
     for split in splits:
-        say(f"{split.name}  divergence {split.divergence:.4f}{', optimal' * split.optimal}")
+        best = split.optimal and split.protocol in _RANKED
+        say(f"{split.name}  divergence {split.divergence:.4f}{', optimal' * best}")
         for side, combinations in split.sides().items():
             names = ", ".join("/".join(combination) for combination in combinations[:_LISTED])
             say(f"  {len(combinations)} {side}: {names}{' ...' * (len(combinations) > _LISTED)}")
