@@ -112,7 +112,13 @@ def test_jobs_that_do_not_differ_run_once(bench, table):
     two_aspects = mctg.load(table, aspects=["sentiment", "topic"])
     results = bench(data=two_aspects, protocols=["acd", "few-shot", "original"], max_splits=2)
     assert results.jobs["ran"] == 1 + 3 * (2 + 1)
-    assert [row["side"] for row in results.rows] == ["seen", "unseen", "seen", "unseen", "seen"]
+    assert [(row["protocol"], row["side"]) for row in results.rows] == [
+        ("original", "seen"),
+        ("acd", "seen"),
+        ("acd", "unseen"),
+        ("few-shot", "seen"),
+        ("few-shot", "unseen"),
+    ]
 
 
 def test_a_decoding_setting_does_not_retrain(bench):
