@@ -29,7 +29,7 @@ COMPOSE_RUNS = {
     "cebab.csv, ACD 0": ["cebab-acd-compose", "cebab-acd-0"],
     "E2E, ACD 0": ["e2e-acd-compose", "e2e-acd-0"],
     "Yelp, Few-Shot": ["yelp-few-shot-compose", "yelp-few-shot-0"],
-    "Amazon, ACD 0": ["amazon-acd-0"],
+    "Amazon, ACD 0": ["amazon-acd-compose", "amazon-acd-0"],
     "Mixture, ACD 0": ["mixture-acd-compose", "mixture-acd-0"],
 }
 PROTOCOL_RUNS = (
