@@ -115,8 +115,8 @@ class Results:
     def row(self, key: Key, side: str) -> dict[str, Any] | None:
         return self._rows_by_key.get((*key, side))
 
-    def estimates(self, key: Key, side: str) -> dict[RunKey, Estimate]:
-        return {k: intervals.accuracy_estimate(t) for k, t in self._texts(key, side).items()}
+    def estimates(self, key: Key, side: str) -> Mapping[RunKey, Estimate]:
+        return self._estimates.get((key, side), {})
 
     def gap(self, key: Key) -> Interval | None:
         """The compositional gap: (seen - unseen) / seen accuracy."""
@@ -150,7 +150,7 @@ class Results:
             for side in SIDES:
                 if len(found := [row for key in keys if (row := self.row(key, side))]) == len(keys):
                     rows[protocol, side] = found
-            if len(each := [gap for key in keys if (gap := self.gap(key))]) == len(keys):
+            if len(each := [one for key in keys if (one := self.gap(key))]) == len(keys):
                 gaps[protocol] = each
         return Averages(rows, gaps, self.perplexity_shown)
 
@@ -214,6 +214,16 @@ class Results:
             "notes": self.notes,
             "jobs": dict(self.jobs),
             **({"plan": self.plan} if self.plan else {}),
+        }
+
+    @cached_property
+    def _estimates(self) -> dict[tuple[Key, str], dict[RunKey, Estimate]]:
+        return {
+            (key, side): {
+                run: intervals.accuracy_estimate(texts)
+                for run, texts in self._texts(key, side).items()
+            }
+            for key, side in itertools.product(self.runs, SIDES)
         }
 
     def _texts(self, key: Key, side: str) -> dict[RunKey, Sequence[ScoredText]]:
