@@ -18,8 +18,8 @@ from mctg.reporting import plots
 from mctg.reporting.averages import Averages
 from mctg.reporting.formats import markdown_table
 from mctg.reporting.table import Table, number, percent
-from mctg.scoring.intervals import Estimate, gap_estimate, interval
-from mctg.scoring.summary import GAP_PROTOCOLS, MAIN_CELLS
+from mctg.scoring.intervals import Estimate, Interval, gap_estimate, interval
+from mctg.scoring.summary import GAP_PROTOCOLS, MAIN_CELLS, gap
 
 SCORES = Path(__file__).parent / "scores"
 PAGE = Path(__file__).parent.parent / "docs" / "results.md"
@@ -79,10 +79,6 @@ def accuracy(row: dict) -> str:
     return percent(row["accuracy"], row["accuracy_interval"])
 
 
-def gap(seen: dict, unseen: dict) -> str:
-    return percent(1 - unseen["accuracy"] / seen["accuracy"])
-
-
 def make(header: str, rows: Sequence[Sequence[str]], labels: int = 1) -> Table:
     return Table("", header.split("|"), rows, labels)
 
@@ -98,7 +94,7 @@ def every_method() -> Table:
                 accuracy(seen),
                 accuracy(unseen),
                 percent((seen["accuracy"] + unseen["accuracy"]) / 2),
-                gap(seen, unseen),
+                percent(gap(seen["accuracy"], unseen["accuracy"])),
                 percent(unseen["joint_accuracy"]),
                 number(unseen["corpus_perplexity"], 0),
                 number(unseen["dist3"], 2),
@@ -111,8 +107,7 @@ def every_method() -> Table:
 
 def estimate(row: dict) -> Estimate:
     """One run's accuracy, with the variance that its interval was made from."""
-    low, high = row["accuracy_interval"]
-    margin = max(high - row["accuracy"], row["accuracy"] - low)
+    margin = Interval(row["accuracy"], *row["accuracy_interval"], "sampling").margin
     return Estimate(row["accuracy"], (margin / NormalDist().inv_cdf(0.975)) ** 2)
 
 
@@ -133,7 +128,7 @@ def averages(method: str) -> Averages:
     gaps = {}
     for protocol in GAP_PROTOCOLS:
         seen, unseen = runs[protocol, "seen"], runs[protocol, "unseen"]
-        value = 1 - rows[protocol, "unseen"][0]["accuracy"] / rows[protocol, "seen"][0]["accuracy"]
+        value = gap(*(rows[protocol, side][0]["accuracy"] for side in ("seen", "unseen")))
         gaps[protocol] = [interval({k: gap_estimate(seen[k], unseen[k]) for k in seen}, value)]
     return Averages(rows, gaps, "corpus_perplexity")
 
