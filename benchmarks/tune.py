@@ -33,6 +33,7 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("method")
     parser.add_argument("candidates", nargs="+", type=json.loads)
+    parser.add_argument("--preset", default="small")
     parser.add_argument("--texts", type=int, default=128)
     parser.add_argument("--cache", type=Path, default=Path("runs/tune"))
     args = parser.parse_args()
@@ -50,8 +51,8 @@ def main() -> None:
     asked = [corpus.grid.named(request.combination) for request in requests]
 
     for candidate in args.candidates:
-        recipe = Recipe.from_preset(args.method, Preset.load("small", {args.method: candidate}))
-        folder = args.cache / digest(recipe.training_identity(), seen.digest)
+        recipe = Recipe.from_preset(args.method, Preset.load(args.preset, {args.method: candidate}))
+        folder = args.cache / digest(recipe.training_identity(seen), seen.digest)
         if not folder.exists():
             fit_generator(recipe, seen, Session(), "auto").save(folder)
         generator = read_generator(folder, "auto").with_recipe(recipe)
@@ -65,7 +66,7 @@ def main() -> None:
             "candidate": candidate,
             **{name: scores[name] for name in shown},
         }
-        line |= {"writing_seconds": seconds, **generator.training, "example": texts[0][:120]}
+        line |= {"writing_seconds": seconds, **generator.training, "examples": texts[::32]}
         print(json.dumps({k: round(v, 3) if type(v) is float else v for k, v in line.items()}))
 
 

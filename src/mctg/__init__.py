@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from mctg.data.dataset import Dataset, load
     from mctg.lm.prefix import Prefix
     from mctg.methods.base import Method
-    from mctg.methods.conformance import check_method
     from mctg.methods.generator import Generator
     from mctg.methods.joint import JointMethod
     from mctg.protocols.split import Split
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from mctg.training.joint import JointSettings
     from mctg.workflows.benching import bench, demo
     from mctg.workflows.config import read_config
+    from mctg.workflows.conformance import check_method
     from mctg.workflows.filling import fill
     from mctg.workflows.generating import generate, load_generator, train
     from mctg.workflows.inspecting import inspect
@@ -70,7 +70,6 @@ _HOMES = {
     "core.settings": ["MethodSettings"],
     "data.dataset": ["Dataset", "load"],
     "methods.base": ["Method"],
-    "methods.conformance": ["check_method"],
     "methods.generator": ["Generator"],
     "methods.joint": ["JointMethod"],
     "protocols.split": ["Split"],
@@ -79,6 +78,7 @@ _HOMES = {
     "training.joint": ["JointSettings"],
     "workflows.benching": ["bench", "demo"],
     "workflows.config": ["read_config"],
+    "workflows.conformance": ["check_method"],
     "workflows.filling": ["fill"],
     "workflows.generating": ["generate", "load_generator", "train"],
     "workflows.inspecting": ["inspect"],

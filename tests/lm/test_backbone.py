@@ -96,7 +96,7 @@ def test_grouping_by_length_keeps_every_row_within_the_budget():
 
 @pytest.mark.skipif(not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="needs oneDNN")
 def test_the_fast_product_has_the_same_first_and_second_derivatives(monkeypatch):
-    monkeypatch.setattr(kernels, "_ONEDNN", True)
+    monkeypatch.setattr(kernels, "_PREFER_ONEDNN", True)
 
     def derivatives(linear):
         with device.seeded(0):

@@ -4,8 +4,8 @@ import torch
 
 from mctg import MctgError
 from mctg.core.settings import GenerationSettings
-from mctg.lm.int8 import int8_products
-from mctg.lm.sampler import Request, choose, discourage_repeats, sample
+from mctg.lm.choosing import choose, discourage_repeats
+from mctg.lm.sampler import Request, sample
 
 REQUESTS = [
     Request((c,), opening, i)
@@ -63,15 +63,19 @@ def test_seed_and_sample_number_change_a_text(backbone):
 )
 def test_tokens_are_drawn_with_their_chances(settings, chances):
     logits = torch.tensor([0.5, 0.3, 0.15, 0.05]).log().expand(20_000, 4)
-    drawn = choose(logits, np.arange(20_000, dtype=np.uint64), 3, GenerationSettings(**settings))
+    drawn = choose(logits, torch.arange(20_000), 3, GenerationSettings(**settings))
     assert np.bincount(drawn, minlength=4) / 20_000 == pytest.approx(chances, abs=0.01)
 
 
 def test_repeats_are_penalised_or_blocked():
     logits = torch.tensor([[2.0, -2.0, 1.0, 1.0]])
-    penalised = discourage_repeats(logits, [[0, 1]], GenerationSettings(repetition_penalty=2))
+    penalised = discourage_repeats(
+        logits, torch.tensor([[0, 1]]), GenerationSettings(repetition_penalty=2)
+    )
     assert penalised.tolist() == [[1, -4, 1, 1]]
-    blocked = discourage_repeats(logits, [[0, 1, 2, 0, 1]], GenerationSettings(no_repeat_ngram=3))
+    blocked = discourage_repeats(
+        logits, torch.tensor([[0, 1, 2, 0, 1]]), GenerationSettings(no_repeat_ngram=3)
+    )
     assert (blocked[0] < -100).tolist() == [False, False, True, False]
 
 
@@ -85,7 +89,7 @@ def test_lengths_that_cannot_fit_are_refused(backbone):
 def test_int8_stays_close_to_float32_and_leaves_the_model_as_it_was(backbone):
     ids = torch.tensor([[0, *backbone.encode(["The room was small but clean."])[0]]])
     exact = backbone.model(input_ids=ids).logits
-    with int8_products(backbone):
+    with torch.no_grad(), backbone.decoding("int8", 1):
         rounded = backbone.model(input_ids=ids).logits
     assert 0 < (rounded - exact).std() < 0.05 * exact.std()
     assert backbone.model(input_ids=ids).logits.equal(exact)

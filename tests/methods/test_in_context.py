@@ -34,12 +34,13 @@ def test_demonstrations_are_seen_texts_that_show_each_asked_attribute(recipe, se
 
 def test_a_chat_template_is_used_where_there_is_one(recipe, seen, monkeypatch):
     method, fed = fit_generator(recipe("in-context", "llama"), seen, Session(), "cpu").method, []
-    monkeypatch.setattr(method.backbone, "token_prefix", fed.extend)
+    embed = method.backbone._embed_each
+    monkeypatch.setattr(method.backbone, "_embed_each", lambda ids: fed.extend(ids) or embed(ids))
     method.prefix(seen.cells[:1])
     method.backbone.tokenizer.chat_template = "{{ eos_token }}[{{ messages[0].content }}] Reply:"
     method.prefix(seen.cells[:1])
-    prompt = method.prompt(seen.cells[0])
-    assert list(map(method.backbone.decode, fed)) == [prompt, f"[{prompt}] Reply:"]
+    start, prompt = "<|endoftext|>", method.prompt(seen.cells[0])
+    assert list(map(method.backbone.decode, fed)) == [start + prompt, f"{start}[{prompt}] Reply:"]
 
 
 def test_a_text_ends_at_a_line_break(recipe, seen):

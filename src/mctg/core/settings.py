@@ -1,7 +1,7 @@
 """Typed settings. Their values come from a preset, and then from the user."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -34,6 +34,18 @@ class MethodSettings(Settings):
     backbone: str = Field("distilbert/distilgpt2", description="hub id or folder")
     max_tokens: int = Field(64, ge=1, description="training texts are cut here")
     end_token: bool = Field(True, description="teach uncut texts to end")
+    frozen_dtype: Literal["float32", "bfloat16", "float16"] = Field(
+        "float32", description="how the backbone's frozen weights are held"
+    )
+    lora_rank: int = Field(0, ge=0, description="tune a LoRA adapter of this rank; 0 is off")
+    lora_alpha: float = Field(32.0, gt=0, description="the adapter is scaled by alpha / rank")
+
+
+class FrozenSettings(MethodSettings):
+    """For a method that never tunes the backbone, so that LoRA's settings do not reach it."""
+
+    lora_rank: ClassVar[int] = 0  # type: ignore[misc]
+    lora_alpha: ClassVar[float] = 0  # type: ignore[misc]
 
 
 class LoopSettings(Settings):

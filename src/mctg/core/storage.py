@@ -11,7 +11,7 @@ from typing import Any
 
 from mctg.core.errors import MctgError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 
 PathLike = str | os.PathLike[str]

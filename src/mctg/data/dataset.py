@@ -14,7 +14,7 @@ from mctg.core.errors import MctgError
 from mctg.core.grid import Grid, match_name
 from mctg.core.progress import log
 from mctg.data.columns import Columns, choose_columns, spellings, written_forms
-from mctg.data.corpus import Corpus
+from mctg.data.corpus import Corpus, canonical
 from mctg.data.delimited import decode
 from mctg.data.files import (
     FileOptions,
@@ -63,7 +63,20 @@ class Dataset:
     def _parts(self) -> tuple[Corpus, Corpus]:
         if self.judge_file is None:
             return self.corpus.divide(JUDGE_SHARE)
-        return self.corpus, self.judge_file
+        known, texts = set(map(canonical, self.corpus.texts)), self.judge_file.texts
+        apart = (row for row, text in enumerate(texts) if canonical(text) not in known)
+        return self.corpus, self.judge_file.take(apart)
+
+    def overlap_warning(self) -> str | None:
+        """What to say if the judge's file repeats texts of the generator's."""
+        if self.judge_file is None or len(self.judge_file) == len(self.judge_text):
+            return None
+        count, total = len(self.judge_file) - len(self.judge_text), len(self.judge_file)
+        return (
+            f"{self.name}: {count} of the {total} texts in {_JUDGE_FILE} are also in "
+            f"{_GENERATOR_FILE}. They are kept out of the judge's text, so that it never trains on "
+            "what a generator trained on."
+        )
 
 
 def load(

@@ -1,7 +1,8 @@
 """A causal language model, as the methods see it."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -11,36 +12,59 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from mctg.core.errors import MctgError
 from mctg.lm.batching import Tokens, by_length, pad_vectors
-from mctg.lm.device import pick_device
+from mctg.lm.compatibility import check_backbone, counts_padding
+from mctg.lm.device import pick_device, warn_if_emulated
+from mctg.lm.int8 import CALIBRATION_TEXT
 from mctg.lm.kernels import head_nll
 from mctg.lm.loading import ModelRef
+from mctg.lm.packing import PackedWeights
 from mctg.lm.prefix import Prefix
 from mctg.lm.stream import Stream
+from mctg.lm.tokens import SpecialTokens, corrected_tokens, declared_tokens
 
 _PASS_POSITIONS = 2048
 
 
 class Backbone(nn.Module):
-    """A frozen causal model with its tokenizer. It builds prefixes and scores text after them."""
+    """A frozen causal model with its tokenizer. It builds prefixes and scores text after them.
 
-    def __init__(self, model: str | ModelRef, device: str = "auto") -> None:
+    Whatever `frozen_dtype` its matrices are held in, it takes and gives float32.
+    """
+
+    def __init__(
+        self,
+        model: str | ModelRef,
+        device: str = "auto",
+        frozen_dtype: str = "float32",
+        tokens: SpecialTokens | None = None,
+    ) -> None:
         super().__init__()
         self.ref = ModelRef.resolve(model) if isinstance(model, str) else model
-        self.model: Any = self.ref.load_model(AutoModelForCausalLM, pick_device(device))
+        place, dtype = pick_device(device), getattr(torch, frozen_dtype)
+        warn_if_emulated(place, "frozen_dtype", frozen_dtype)
+        self.model: Any = self.ref.load_model(AutoModelForCausalLM, place, dtype)
         self.model.requires_grad_(False)
         self.tokenizer = self.ref.load(AutoTokenizer)
         self.dropout = False
         self._second_order = False
-        config = self.model.config
-        self.end: int = self.tokenizer.eos_token_id
-        self.start: int = _first(self.tokenizer.bos_token_id, self.end)
+        self._packed = PackedWeights()
+        tokens = tokens or corrected_tokens(self.ref) or declared_tokens(self.ref)
+        self.start, self.end, self.ends = tokens.start, tokens.end, tokens.ends
+        self._starts_chat = tokens.starts_chat
         self.width: int = self.model.get_input_embeddings().embedding_dim
         # Past a sliding window the prefix would drop out of sight, so the window is the limit.
-        limits = (getattr(config, k, None) for k in ("max_position_embeddings", "sliding_window"))
+        names = ("max_position_embeddings", "max_seq_len", "sliding_window")
+        limits = (getattr(self.model.config, name, None) for name in names)
         self.context: int = min((limit for limit in limits if limit), default=2**20)
         self.eval()
-        self.slot_shape = self._check_model()
+        self.slot_shape = check_backbone(self, 1e-3 if dtype == torch.float32 else 0.25)
         """(2 * layers, key-value heads, head width)."""
+
+    @property
+    def body(self) -> Any:
+        """The model without its output layer, and without a wrapper that PEFT has put around it."""
+        wrapped = hasattr(self.model, "get_base_model")
+        return (self.model.get_base_model() if wrapped else self.model).base_model
 
     @property
     def device(self) -> torch.device:
@@ -117,9 +141,24 @@ class Backbone(nn.Module):
         by_layer = slots.permute(2, 0, 3, 1, 4).unbind()
         return Prefix(by_layer, mask, self.embed([self.start] * rows), mask.sum(1) * take_positions)
 
-    def stream(self, prefix: Prefix, room: int = 0) -> Stream:
+    def chat_prefix(self, prompts: Sequence[str]) -> Prefix:
+        """For each row: a user's message in the model's chat template, up to where the reply
+        starts. A model without a template gets the prompt as plain text."""
+        if not self.tokenizer.chat_template:
+            return self.token_prefix(self.encode(prompts))
+        chats = self.tokenizer.apply_chat_template(
+            [[{"role": "user", "content": prompt}] for prompt in prompts],
+            add_generation_prompt=True,
+            enable_thinking=False,
+            return_dict=False,
+        )
+        if self._starts_chat and chats[0][0] != self.start:
+            return self.token_prefix(chats)
+        return self._input_prefix(self._embed_each(chats))
+
+    def stream(self, prefix: Prefix) -> Stream:
         """A stream that stands just before `prefix.lead`."""
-        return Stream(self.model.base_model, prefix.slots, prefix.mask, prefix.position, room)
+        return Stream(self.body, prefix)
 
     def read(
         self, prefix: Prefix, texts: Sequence[Tokens], layers: bool = False
@@ -153,13 +192,22 @@ class Backbone(nn.Module):
         """Each text's NLL, summed over its tokens."""
         return torch.stack([text.sum() for text in self.token_nll(prefix, texts, rows)])
 
-    def check_room(self, prefix_positions: int, text_tokens: int) -> None:
+    def check_context(self, prefix_positions: int, text_tokens: int) -> None:
         if prefix_positions + text_tokens > self.context:
             raise MctgError(
                 f"{self.ref.name} has {self.context} positions, too few for a control of "
                 f"{prefix_positions} and a text of {text_tokens}. Shorten the control, or lower "
                 "max_tokens and generation.max_tokens."
             )
+
+    def decoding(self, precision: str, rows: int) -> AbstractContextManager[None]:
+        """Run the linear layers on packed weights in `precision`, for about `rows` texts."""
+
+        def calibrate() -> None:
+            ids = [self.start, *self.encode([CALIBRATION_TEXT])[0]][: self.context]
+            self.model(input_ids=torch.tensor([ids]))
+
+        return self._packed.use(self.model, precision, calibrate, rows)
 
     @contextmanager
     def second_order(self) -> Iterator[None]:
@@ -179,13 +227,20 @@ class Backbone(nn.Module):
         return list(flat.split([len(text) for text in texts]))
 
     def _input_prefix(self, inputs: Sequence[Tensor]) -> Prefix:
-        self.check_room(max(map(len, inputs)) - 1, 1)
+        """The prefill: all but the last input of each row go into the KV cache."""
+        self.check_context(max(map(len, inputs)) - 1, 1)
+        last = torch.stack([row[-1] for row in inputs])
         padded, mask = pad_vectors([row[:-1] for row in inputs])
-        stream = self.stream(self.no_prefix(len(inputs)))
-        if not mask.any():
-            return self.no_prefix(len(inputs))
+        empty = replace(self.no_prefix(len(inputs)), lead=last)
+        if not mask.shape[1]:
+            return empty
+        stream = self.stream(empty)
         stream.feed(padded, mask)
-        return Prefix(stream.slots(), mask, torch.stack([row[-1] for row in inputs]), mask.sum(1))
+        key_values = stream.key_values()
+        if counts_padding(self.ref):
+            mask, order = mask.sort(dim=1, stable=True)
+            key_values = [kv.take_along_dim(order[:, None, :, None], 2) for kv in key_values]
+        return Prefix(key_values, mask, last, mask.sum(1))
 
     def _read_embedded(
         self, prefix: Prefix, texts: Sequence[Tensor], layers: bool = False
@@ -201,32 +256,6 @@ class Backbone(nn.Module):
         if plain and not self._second_order:
             return head_nll(hidden, self.output_weight(), targets)
         return functional.cross_entropy(self.logits(hidden), targets, reduction="none")
-
-    @torch.no_grad()
-    def _check_model(self) -> tuple[int, int, int]:
-        """Refuse a model whose own output a prefix and a stream do not reproduce."""
-        refusal = (
-            f"{self.ref.name} cannot be a backbone: it needs to be a causal model with an end "
-            "token and attention in every layer, such as GPT-2 or Llama"
-        )
-        kinds = set(getattr(self.model.config, "layer_types", None) or ())
-        if self.end is None or kinds - {"full_attention", "sliding_attention"}:
-            raise MctgError(f"{refusal}.")
-        tokens = [self.start, 1, 2, 3]
-        try:
-            prefix = self.token_prefix([tokens[1:3]])
-            ours = self.logits(self.read(prefix, [tokens[3:]])[0].last_hidden_state)
-            theirs = self.model(input_ids=torch.tensor([tokens], device=self.device)).logits[:, 2:]
-            [(heads, head_width)] = {(slot.shape[1], slot.shape[3]) for slot in prefix.slots}
-        except (AttributeError, TypeError, ValueError, IndexError) as error:
-            raise MctgError(f"{refusal} ({error}).") from error
-        if not torch.allclose(ours, theirs, rtol=1e-2, atol=1e-2):
-            raise MctgError(f"{refusal}.")
-        return len(prefix.slots), heads, head_width
-
-
-def _first(*values: Any) -> Any:
-    return next((value for value in values if value is not None), None)
 
 
 def _logit_scale(config: Any) -> float:

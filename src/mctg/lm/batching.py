@@ -1,11 +1,16 @@
 """Group sequences of unequal length so that little work is spent on padding."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from mctg.core.errors import MctgError
+
 Tokens = Sequence[int]
+T = TypeVar("T")
 
 _PASS_OVERHEAD = 192  # One more pass costs about as much as this many padded positions.
 
@@ -23,6 +28,26 @@ def by_length(lengths: Sequence[int], budget: int) -> list[list[int]]:
         else:
             groups.append([row])
     return groups
+
+
+def in_batches(count: int, most: int, work: Callable[[slice], T]) -> Iterator[T]:
+    """The results of `work` on even batches of `count` rows. Once the device runs out of memory,
+    that batch and all later ones are half as large."""
+    start = 0
+    while start < count:
+        size = math.ceil((count - start) / math.ceil((count - start) / most))
+        try:
+            result = work(slice(start, start + size))
+        except torch.OutOfMemoryError as error:
+            if size == 1:
+                raise MctgError(
+                    "The device has too little free memory for even one text. Set "
+                    "frozen_dtype=bfloat16, shorten the texts, or choose a smaller model."
+                ) from error
+            most = size // 2
+        else:
+            start += size
+            yield result
 
 
 def pad(rows: Sequence[Tokens], device: torch.device, fill: int = 0) -> tuple[Tensor, Tensor]:

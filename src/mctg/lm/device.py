@@ -3,10 +3,12 @@
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 
 from mctg.core.errors import MctgError
+from mctg.core.progress import log
 
 
 def available_devices() -> list[str]:
@@ -41,10 +43,30 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(native())
 
 
+@cache
+def warn_if_emulated(device: torch.device, setting: str, precision: str) -> None:
+    """Say, once, that the hardware will make a half precision slower than float32."""
+    native = {"bfloat16": has_bfloat16(device), "float16": device.type != "cpu"}
+    if not native.get(precision, True):
+        log.warning(
+            f"{setting}={precision} may be several times slower than float32 on this "
+            f"{device.type.upper()}, which has no fast instructions for it."
+        )
+
+
 def autocast(device: torch.device, precision: str) -> torch.autocast:
     """Matrix products in `precision`. Weights and optimiser states stay in float32."""
+    warn_if_emulated(device, "precision", precision)
     reduced = precision == "bfloat16" or (precision == "auto" and has_bfloat16(device))
     return torch.autocast(device.type, torch.bfloat16, enabled=reduced)
+
+
+def free_memory(device: torch.device) -> int | None:
+    """The bytes that new tensors can take on a CUDA device; None on any other."""
+    if device.type != "cuda":
+        return None
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return int(torch.cuda.mem_get_info(device)[0] + cached)
 
 
 @contextmanager

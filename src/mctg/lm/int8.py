@@ -1,72 +1,53 @@
-"""Eight-bit matrix products, for decoding on a CPU."""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
-from typing import Any
+"""Eight-bit matrix products on a CPU, by oneDNN's kernels."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from mctg.core.errors import MctgError
-from mctg.lm.backbone import Backbone
-from mctg.lm.kernels import Conv1D, Linear
+from mctg.lm.kernels import CPU_FEATURES
 
-_CALIBRATION = (
+CALIBRATION_TEXT = (
     "We got there at 7:30 and waited an hour, but the soup was great! I don't know why they "
     "stopped making it. Prices are fair, and the people who run it love their work."
 )
+# Without VNNI a kernel adds pairs of products in 16 bits, which inputs of 8 bits would overflow.
+_INPUT_LEVELS = 127 if CPU_FEATURES.get("avx512_vnni") or CPU_FEATURES.get("avx_vnni") else 63
 
 
-class _Int8Product:
+class Int8Product:
     """Weights are scaled by output row and inputs by text, so no text affects another.
 
     A few input dimensions are huge. As in SmoothQuant (Xiao et al., 2023), half of that
-    unevenness is moved into the weights before both are rounded.
+    unevenness, measured on some `typical` inputs, is moved into the weights before rounding.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, typical: Tensor) -> None:
         # The inputs' mean is the same for every text, so its product is taken exactly, once.
-        self.mean = typical.mean(0)
-        self.bias = weight @ self.mean + (0 if bias is None else bias)
-        reach = (typical - self.mean).abs().amax(0)
+        mean = typical.mean(0)
+        self.bias = weight @ mean + (0 if bias is None else bias)
+        reach = (typical - mean).abs().amax(0)
         self.smoothing = (
             weight.abs().amax(0).clamp(min=1e-6) / reach.clamp(min=0.1 * reach.mean() + 1e-6)
         ).sqrt()
-        rounded, scale = _round(weight / self.smoothing)
-        self.weight, self.scale = rounded.contiguous().T, scale.T
+        self.shift = -mean * self.smoothing
+        weight = weight / self.smoothing
+        scale = weight.abs().amax(1).clamp(min=1e-12) / 127
+        rounded = weight.div_(scale[:, None]).round_()
+        self.scale = scale / _INPUT_LEVELS
+        # The kernel wants unsigned inputs, so they are raised, and its bias takes that out again.
+        self.zero_point = torch.full_like(mean, _INPUT_LEVELS + 1.5)  # The half makes a cast round.
+        self.correction = -(_INPUT_LEVELS + 1) * rounded.sum(1) * self.scale
+        self.zeros = torch.zeros(len(weight), dtype=torch.long)
+        self.weight = torch.ops.onednn.qlinear_prepack(
+            rounded.to(torch.int8).contiguous(), [64, weight.shape[1]]
+        )
 
     def __call__(self, x: Tensor) -> Tensor:
-        rounded, scale = _round((x.reshape(-1, x.shape[-1]) - self.mean) * self.smoothing)
-        product = torch._int_mm(rounded, self.weight).float().mul_(scale)
-        return torch.addcmul(self.bias, product, self.scale, out=product).view(*x.shape[:-1], -1)
-
-
-def _round(rows: Tensor) -> tuple[Tensor, Tensor]:
-    scale = rows.abs().amax(1, keepdim=True).clamp(min=1e-12) / 127
-    return (rows / scale).round_().to(torch.int8), scale
-
-
-@contextmanager
-def int8_products(backbone: Backbone) -> Iterator[None]:
-    """Run the backbone's linear layers in int8 within the block. It cannot be differentiated."""
-    if backbone.device.type != "cpu":
-        raise MctgError("generation.precision=int8 is for CPUs. Use bfloat16 on this device.")
-    layers = [m for m in backbone.modules() if isinstance(m, Linear | Conv1D)]
-    typical: dict[Any, Tensor] = {}
-    hooks = [layer.register_forward_pre_hook(partial(_record, typical)) for layer in layers]
-    backbone.model(input_ids=torch.tensor([[backbone.start, *backbone.encode([_CALIBRATION])[0]]]))
-    for hook in hooks:
-        hook.remove()
-    try:
-        for layer, inputs in typical.items():
-            weight = layer.weight if isinstance(layer, Linear) else layer.weight.T
-            layer.forward = _Int8Product(weight, layer.bias, inputs)
-        yield
-    finally:
-        for layer in typical:
-            vars(layer).pop("forward", None)
-
-
-def _record(typical: dict[nn.Module, Tensor], layer: nn.Module, inputs: tuple[Tensor]) -> None:
-    typical[layer] = inputs[0].flatten(0, -2)[1:]  # The start token's state is unlike any other.
+        x = torch.addcmul(self.shift, x, self.smoothing)
+        largest = x.abs().amax(-1, keepdim=True).clamp_(min=1e-12)
+        torch.addcmul(self.zero_point, x, largest.reciprocal(), value=_INPUT_LEVELS, out=x)
+        product = torch.ops.onednn.qlinear_pointwise.default(
+            *(x.short().byte(), 1.0, 0),
+            *(self.weight, self.scale, self.zeros, self.correction),
+            *(1.0, 0, torch.float32, "none", [], ""),
+        )
+        return torch.addcmul(self.bias, product, largest, out=product)

@@ -9,13 +9,14 @@ from torch.nn import functional
 from transformers import pytorch_utils
 from transformers.activations import NewGELUActivation
 
-_CPU: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-_ONEDNN = (
-    torch.backends.cpu.get_cpu_capability() == "AVX512"
-    and torch.backends.mkldnn.is_available()
-    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    and "Intel" not in _CPU.get("cpu_name", "")
+CPU_FEATURES: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+_PREFER_ONEDNN = (
+    HAS_ONEDNN
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and "Intel" not in CPU_FEATURES.get("cpu_name", "")
 )
+_HALF = (torch.bfloat16, torch.float16)
 _LARGE_PRODUCT = 2**21
 _VOCABULARY_SLICE = 2048
 
@@ -26,7 +27,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     Torch's default, MKL, leaves those wide vector units idle. Elsewhere it is the faster.
     """
     if (
-        _ONEDNN
+        _PREFER_ONEDNN
         and x.is_cpu
         and x.dtype == weight.dtype == torch.float32
         and x.numel() * len(weight) >= _LARGE_PRODUCT
@@ -56,14 +57,49 @@ class _OneDnnLinear(torch.autograd.Function):
         )
 
 
+class _HalfLinear(torch.autograd.Function):
+    """A product with a frozen half-precision weight, which is never cast. The rest of the model
+    stays in float32."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(weight)
+        with torch.autocast(x.device.type, enabled=False):
+            return functional.linear(x.to(weight.dtype), weight).float()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        # Gradients are small enough to round to zero in float16, unless they are scaled.
+        scale = grad.detach().abs().amax(-1, keepdim=True).clamp(min=1e-30)
+        return _HalfLinear.apply(grad / scale, ctx.saved_tensors[0].T) * scale, None  # type: ignore[no-untyped-call]
+
+
+def _layer_output(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
+    if matrix.dtype not in _HALF or matrix.requires_grad:
+        return linear(x, matrix, bias)
+    product: Tensor = _HalfLinear.apply(x, matrix)  # type: ignore[no-untyped-call]
+    return (product if bias is None else product + bias).to(x.dtype)
+
+
 class Linear(nn.Linear):
+    @property
+    def matrix(self) -> Tensor:
+        """[output, input]."""
+        return self.weight
+
     def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias)
+        return _layer_output(input, self.weight, self.bias)
 
 
 class Conv1D(pytorch_utils.Conv1D):  # type: ignore[misc]
+    @property
+    def matrix(self) -> Tensor:
+        """[output, input]."""
+        transposed: Tensor = self.weight.T
+        return transposed
+
     def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight.T, self.bias)
+        return _layer_output(x, self.matrix, self.bias)
 
 
 def use_fast_kernels(model: nn.Module) -> None:
@@ -76,6 +112,19 @@ def use_fast_kernels(model: nn.Module) -> None:
                 child.__class__ = Conv1D
             elif type(child) is NewGELUActivation:
                 setattr(module, name, nn.GELU(approximate="tanh"))
+
+
+def hold_in(model: Any, dtype: torch.dtype) -> None:
+    """Keep the linear layers' matrices in `dtype`, and all else in float32.
+
+    The output layer stays in float32 too. It is a small part of a large model, and rounding
+    there goes straight into the logits.
+    """
+    layers = [m for m in model.modules() if isinstance(m, Linear | Conv1D)]
+    reduced = {id(m.weight) for m in layers if m is not model.get_output_embeddings()}
+    for tensor in [*model.parameters(), *model.buffers()]:
+        if tensor.is_floating_point():
+            tensor.data = tensor.data.to(dtype if id(tensor) in reduced else torch.float32)
 
 
 def head_nll(hidden: Tensor, weight: Tensor, targets: Tensor) -> Tensor:
@@ -113,14 +162,14 @@ class _HeadNll(torch.autograd.Function):
                 rows = (rows - centre).to(dtype)
             logits = linear(states, rows).to(hidden.dtype)
             before, peak = peak, torch.maximum(peak, logits.amax(1, keepdim=True))
-            odds, decay = logits.sub_(peak).exp_(), (before - peak).exp()
-            total = total * decay + odds.sum(1, keepdim=True)
+            exps, decay = logits.sub_(peak).exp_(), (before - peak).exp()
+            total = total * decay + exps.sum(1, keepdim=True)
             if training:
-                odds = odds.to(dtype)
+                exps = exps.to(dtype)
             if wants_hidden:
-                expected.mul_(decay).add_(linear(odds, rows.T))
+                expected.mul_(decay).add_(linear(exps, rows.T))
             if wants_weight:
-                kept.append((odds, peak))
+                kept.append((exps, peak))
         log_total, wanted = peak + total.log(), weight[targets] - centre
         ctx.kept, ctx.vocabulary = kept, len(weight)
         ctx.save_for_backward(hidden, targets, log_total, expected / total - wanted)
@@ -133,9 +182,9 @@ class _HeadNll(torch.autograd.Function):
         pull, weight_grad, start = grad[:, None] * hidden, None, 0
         if ctx.kept:
             weight_grad = hidden.new_empty(ctx.vocabulary, hidden.shape[1])
-            for odds, peak in ctx.kept:
-                scaled = (pull * (peak - log_total).exp()).to(odds.dtype)
-                weight_grad[start : start + odds.shape[1]] = linear(odds.T, scaled.T)
-                start += odds.shape[1]
+            for exps, peak in ctx.kept:
+                scaled = (pull * (peak - log_total).exp()).to(exps.dtype)
+                weight_grad[start : start + exps.shape[1]] = linear(exps.T, scaled.T)
+                start += exps.shape[1]
             weight_grad.index_add_(0, targets, pull, alpha=-1)
         return grad[:, None] * slopes, weight_grad, None, None

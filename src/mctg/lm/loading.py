@@ -16,10 +16,13 @@ from torch import Tensor
 from mctg.core.errors import MctgError
 from mctg.core.hashing import digest_files
 from mctg.core.storage import DamagedFileError, atomic
-from mctg.lm.kernels import use_fast_kernels
+from mctg.lm.kernels import hold_in, use_fast_kernels
 
 WEIGHTS = "weights.safetensors"
 _MODEL_FILES = (".json", ".safetensors", ".bin", ".model", ".txt", ".jinja")
+
+Pins = Mapping[str, str] | None
+"""The revision to use for each hub model, by name."""
 
 
 @dataclass(frozen=True)
@@ -30,26 +33,37 @@ class ModelRef:
     revision: str
 
     @classmethod
-    def resolve(cls, name: str) -> "ModelRef":
+    def resolve(cls, name: str, pins: Pins = None) -> "ModelRef":
+        """A hub model is taken at its revision in `pins`, or else at its latest."""
         folder = Path(name).expanduser()
         if folder.is_dir():
             if not (folder / "config.json").is_file():
                 raise MctgError(f"{name} is not a model folder: it has no config.json.")
             files = [path for path in folder.iterdir() if path.suffix in _MODEL_FILES]
             return cls(str(folder.resolve()), digest_files(files))
+        if pins and name in pins:
+            return cls(name, pins[name])
         with hub_errors(name):
             return cls(name, Path(huggingface_hub.hf_hub_download(name, "config.json")).parent.name)
 
+    @property
+    def on_hub(self) -> bool:
+        return not Path(self.name).is_absolute()
+
     def load(self, auto_class: Any, **options: Any) -> Any:
         """`auto_class.from_pretrained`, at this revision."""
-        if not Path(self.name).is_absolute():
+        if self.on_hub:
             options["revision"] = self.revision
         with hub_errors(self.name), quiet_transformers():
             return auto_class.from_pretrained(self.name, **options)
 
-    def load_model(self, auto_class: Any, device: torch.device) -> Any:
-        """The model in float32. Transformers would leave a missing weight random, and warn."""
-        model, report = self.load(auto_class, dtype=torch.float32, output_loading_info=True)
+    def load_model(
+        self, auto_class: Any, device: torch.device, dtype: torch.dtype = torch.float32
+    ) -> Any:
+        """The model, held in `dtype`. Transformers would leave a missing weight random."""
+        # A large checkpoint comes in half precision, and must not pass through float32 whole.
+        read_as = dtype if dtype == torch.float32 else "auto"
+        model, report = self.load(auto_class, dtype=read_as, output_loading_info=True)
         missing = sorted(key for key in report["missing_keys"] if "pooler" not in key)
         if missing:
             raise MctgError(
@@ -57,10 +71,12 @@ class ModelRef:
                 "kind needed here. Name another."
             )
         use_fast_kernels(model)
+        if dtype != torch.float32:
+            hold_in(model, dtype)
         return model.to(device)
 
     def check_unchanged(self) -> None:
-        if Path(self.name).is_absolute() and ModelRef.resolve(self.name) != self:
+        if not self.on_hub and ModelRef.resolve(self.name) != self:
             raise MctgError(
                 f"The model in {self.name} has changed since training. Restore it, or train again."
             )

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,13 +15,17 @@ from mctg.core.hashing import derive_seed
 from mctg.core.progress import progress
 from mctg.core.settings import GenerationSettings
 from mctg.lm.backbone import Backbone
-from mctg.lm.batching import Tokens, pad
-from mctg.lm.device import autocast
-from mctg.lm.int8 import int8_products
+from mctg.lm.batching import in_batches, pad
+from mctg.lm.choosing import choose, discourage_repeats
+from mctg.lm.device import free_memory
 from mctg.lm.prefix import Prefix
 from mctg.lm.stream import Stream
 
-_CACHE_FLOATS = 2**28
+_CPU_ROWS = 256
+_CPU_CACHE_BYTES = 2**30
+_LOGIT_COPIES = 8
+# Finding the finished texts waits for the device, so a GPU is asked only after this many tokens.
+_TOKENS_BETWEEN_SYNCS = {"cpu": 1, "cuda": 16, "mps": 16}
 
 
 @dataclass(frozen=True)
@@ -39,37 +43,77 @@ class Request:
         return derive_seed(self.seed, self.combination, self.opening, self.sample)
 
 
-@dataclass
 class Step:
     """What a method sees before each token. Row i of every tensor belongs to `requests[i]`."""
 
-    requests: list[Request]
-    openings: list[list[int]]
-    settings: GenerationSettings
-    tokens: list[list[int]]
-    """Each text so far, opening included; all are equally long."""
-    stream: Stream
-    """It has read `inputs` already."""
-    inputs: Tensor
-    """[row, width]: the embedding just fed."""
-    hidden: Tensor = field(init=False)
-    layers: Sequence[Tensor] = field(init=False)
-    """Each layer's [row, width] state, the embeddings first."""
-    memory: dict[str, Tensor] = field(default_factory=dict)
-    """For the method's own tensors, rows first. Finished rows are taken out of them."""
+    hidden: Tensor
+    """[row, width]: the last layer's state."""
+
+    def __init__(
+        self,
+        requests: Sequence[Request],
+        first: int,
+        openings: Sequence[list[int]],
+        settings: GenerationSettings,
+        stream: Stream,
+        inputs: Tensor,
+    ) -> None:
+        self.requests, self.settings, device = list(requests), settings, inputs.device
+        self.stream = stream
+        """It has read `inputs` already."""
+        self.inputs = inputs
+        """[row, width]: the embedding just fed."""
+        self.index = torch.arange(first, first + len(requests), device=device)
+        """[row]: each request's place among all that are being written."""
+        self.ids = self.index.new_zeros(len(requests), 0)
+        """[row, length]: each text so far, opening included."""
+        self.live = torch.ones_like(self.index, dtype=torch.bool)
+        """[row]: False where a text has ended. On a GPU such a row stays for a few more steps."""
+        self.memory: dict[str, Tensor] = {}
+        """For the method's own tensors, rows first. Finished rows are taken out of them."""
+        self._keys = torch.tensor([request.key for request in requests], device=device)
+        self._forced = pad([*openings, [-1] * settings.max_tokens], device, fill=-1)[0][:-1]
+        self._states: Sequence[Tensor] = ()
+
+    @cached_property
+    def tokens(self) -> list[list[int]]:
+        """`ids` as lists. Reading it copies them from the device."""
+        return self.ids.tolist()
+
+    @property
+    def layers(self) -> list[Tensor]:
+        """Each layer's [row, width] state, the embeddings first."""
+        return [states[:, 0] for states in self._states]
 
     def in_opening(self) -> Tensor:
         """[row]: True where the next token is the opening's, whatever the logits say."""
-        forced = [len(text) < len(opening) for text, opening in zip(self.tokens, self.openings)]
-        return torch.tensor(forced, device=self.inputs.device)
+        return self._forced[:, self.ids.shape[1]] >= 0
 
-    def keep(self, rows: list[int]) -> None:
-        index = torch.tensor(rows, device=self.inputs.device)
-        self.requests = [self.requests[i] for i in rows]
-        self.openings = [self.openings[i] for i in rows]
-        self.tokens = [self.tokens[i] for i in rows]
-        self.memory = {name: tensor[index] for name, tensor in self.memory.items()}
-        self.stream.keep(index)
+    def _feed(self) -> None:
+        output = self.stream.feed(self.inputs[:, None], layers=True)
+        self.hidden, self._states = output.last_hidden_state[:, 0], output.hidden_states
+
+    def _draw(self, logits: Tensor) -> Tensor:
+        """Add a token to each text. An opening is fed token by token, as if it had been sampled,
+        so no row needs padding and a method's state follows it."""
+        length, settings = self.ids.shape[1], self.settings
+        drawn = choose(discourage_repeats(logits, self.ids, settings), self._keys, length, settings)
+        drawn = torch.where(self.in_opening(), self._forced[:, length], drawn)
+        self.ids = torch.cat([self.ids, drawn[:, None]], 1)
+        vars(self).pop("tokens", None)
+        return drawn
+
+    def _keep(self, live: Sequence[bool]) -> None:
+        # Filling the gaps from the end moves few rows of the cache.
+        count = sum(live)
+        tail = [row for row in range(count, len(live)) if live[row]]
+        rows = [row if live[row] else tail.pop() for row in range(count)]
+        kept = self.index.new_tensor(rows)
+        self.requests = [self.requests[row] for row in rows]
+        self.index, self.ids, self.live = self.index[kept], self.ids[kept], self.live[kept]
+        self._keys, self._forced = self._keys[kept], self._forced[kept]
+        self.memory = {name: tensor[kept] for name, tensor in self.memory.items()}
+        self.stream.keep(kept)
 
 
 def encode_openings(
@@ -98,97 +142,58 @@ def sample(
     if not requests:
         return []
     openings = encode_openings(backbone, [request.opening for request in requests], settings)
+
+    def write(part: slice) -> list[list[int]]:
+        prefix = prefixes(requests[part])
+        backbone.check_context(int(prefix.position.max()), settings.max_tokens)
+        stream = Stream(backbone.body, prefix, settings.max_tokens)
+        step = Step(requests[part], part.start, openings[part], settings, stream, prefix.lead)
+        del prefix  # The stream has its own copy of the keys and values.
+        return _decode(backbone, step, next_logits)
+
     texts: list[list[int]] = []
-    reduced = int8_products(backbone) if settings.precision == "int8" else nullcontext()
     with (
-        reduced,
-        autocast(backbone.device, settings.precision),
+        backbone.decoding(settings.precision, min(len(requests), _CPU_ROWS)),
         progress("writing", len(requests)) as done,
     ):
         length = prefixes(requests[:1]).mask.shape[1] + settings.max_tokens
-        rows = max(1, min(max_rows, _CACHE_FLOATS // (length * math.prod(backbone.slot_shape))))
-        rows = math.ceil(len(requests) / math.ceil(len(requests) / rows))
-        for start in range(0, len(requests), rows):
-            batch = list(requests[start : start + rows])
-            prefix = prefixes(batch)
-            backbone.check_room(int(prefix.position.max()), settings.max_tokens)
-            stream = backbone.stream(prefix, room=settings.max_tokens)
-            given = openings[start : start + rows]
-            step = Step(batch, given, settings, [[] for _ in batch], stream, prefix.lead)
-            texts += step.tokens
-            _finish(backbone, step, next_logits)
+        rows = max(1, min(max_rows, _rows_that_fit(backbone, length)))
+        for batch in in_batches(len(requests), rows, write):
+            texts += batch
             done(len(batch))
     return texts
 
 
-def _finish(backbone: Backbone, step: Step, next_logits: Callable[[Step], Tensor]) -> None:
-    """Extend each list in `step.tokens` to its end. An opening is fed token by token, as if it
-    had been sampled, so no row needs padding and a method's state follows it."""
+def _rows_that_fit(backbone: Backbone, length: int) -> int:
+    """A CPU gains nothing from large batches. On a GPU they may take half of the free memory."""
+    cache = 4 * length * math.prod(backbone.slot_shape)
+    if (free := free_memory(backbone.device)) is None:
+        return min(_CPU_ROWS, _CPU_CACHE_BYTES // cache)
+    return free // 2 // (cache + 4 * _LOGIT_COPIES * len(backbone.tokenizer))
+
+
+def _decode(
+    backbone: Backbone, step: Step, next_logits: Callable[[Step], Tensor]
+) -> list[list[int]]:
     settings = step.settings
-    keys = np.array([request.key for request in step.requests], dtype=np.uint64)
-    for length in range(settings.max_tokens):
-        output = step.stream.feed(step.inputs[:, None], layers=True)
-        step.hidden = output.last_hidden_state[:, 0]
-        step.layers = [states[:, 0] for states in output.hidden_states]
+    texts: dict[int, list[int]] = {}
+    stops = backbone.ends if settings.stop_at_end else ()
+    ends, period = step.ids.new_tensor(stops), _TOKENS_BETWEEN_SYNCS[backbone.device.type]
+    for length in range(1, settings.max_tokens + 1):
+        step._feed()
         logits = next_logits(step).float()
-        if settings.stop_at_end and length == 0:
-            logits[:, backbone.end] = -math.inf
-        drawn = choose(discourage_repeats(logits, step.tokens, settings), keys, length, settings)
-        live = []
-        for row, (text, opening) in enumerate(zip(step.tokens, step.openings)):
-            token = opening[length] if length < len(opening) else drawn[row]
-            if token != backbone.end or not settings.stop_at_end:
-                text.append(token)
-                live.append(row)
-        if not live:
-            return
-        if len(live) < len(keys):
-            # Filling the gaps from the end moves few rows of the cache.
-            tail, staying = [row for row in live if row >= len(live)], set(live)
-            live = [row if row in staying else tail.pop() for row in range(len(live))]
-            step.keep(live)
-            keys = keys[live]
-        step.inputs = backbone.embed([text[-1] for text in step.tokens])
-
-
-def discourage_repeats(
-    logits: Tensor, texts: Sequence[Tokens], settings: GenerationSettings
-) -> Tensor:
-    size, penalty = settings.no_repeat_ngram, settings.repetition_penalty
-    if not texts[0] or (penalty == 1 and not size):
-        return logits
-    ids, _ = pad(texts, logits.device)
-    used = logits.gather(1, ids)
-    logits = logits.scatter(1, ids, torch.where(used > 0, used / penalty, used * penalty))
-    if 0 < size <= ids.shape[1]:
-        grams = ids.unfold(1, size, 1)
-        repeats = (grams[..., :-1] == ids[:, None, ids.shape[1] - size + 1 :]).all(-1)
-        rows, starts = repeats.nonzero(as_tuple=True)
-        # Finite, so that a row whose every candidate is blocked can still go on.
-        logits[rows, grams[rows, starts, -1]] -= 1e4
-    return logits
-
-
-def choose(
-    logits: Tensor, keys: np.ndarray, length: int, settings: GenerationSettings
-) -> list[int]:
-    """Draw a token a row by the Gumbel-max trick. The noise is a hash of key, length and token,
-    so rounding in the logits changes a draw only when two candidates all but tie."""
-    top, tokens = logits.topk(min(settings.top_k, logits.shape[1]))
-    top = top / settings.temperature
-    if settings.top_p < 1:
-        chances = top.softmax(-1)
-        top = top.masked_fill(chances.cumsum(-1) - chances >= settings.top_p, -math.inf)
-    ids = tokens.cpu().numpy()
-    bits = _mix(_mix(keys + np.uint64(length))[:, None] + ids.astype(np.uint64))
-    uniform = ((bits >> np.uint64(12)) + 0.5) / 2**52
-    winners = (top.cpu().numpy() - np.log(-np.log(uniform))).argmax(1)
-    return [int(token) for token in ids[np.arange(len(ids)), winners]]
-
-
-def _mix(x: np.ndarray) -> np.ndarray:
-    """SplitMix64 (Steele, Lea and Flood, 2014): counters in, independent-looking bits out."""
-    x = x * np.uint64(0x9E3779B97F4A7C15)
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(x ^ (x >> np.uint64(31)))
+        if length == 1:
+            logits = logits.index_fill(1, ends, -math.inf)
+        step.live = step.live & (step._draw(logits)[:, None] != ends).all(1)
+        if length == settings.max_tokens:
+            step.live = torch.zeros_like(step.live)
+        if length == settings.max_tokens or (stops and length % period == 0):
+            live = step.live.tolist()
+            if not all(live):
+                finished = torch.cat([step.index[:, None], step.ids], 1)[~step.live].tolist()
+                texts |= {index: ids for index, *ids in finished}
+                if not any(live):
+                    break
+                step._keep(live)
+        step.inputs = backbone.embed(step.ids[:, -1])
+    return [list(takewhile(lambda t: t not in stops, texts[index])) for index in sorted(texts)]

@@ -9,20 +9,20 @@ from torch import Tensor
 from mctg.core.progress import progress
 from mctg.lm.backbone import Backbone
 from mctg.lm.batching import Tokens, by_length, masked_mean
+from mctg.lm.prefix import Prefix
 
 _PASS_POSITIONS = 2048
 
 
 def read_all(
-    backbone: Backbone, texts: Sequence[Tokens], layers: bool = False
+    backbone: Backbone, texts: Sequence[Tokens], layers: bool = False, prefix: Prefix | None = None
 ) -> Iterator[tuple[list[int], Any, Tensor]]:
-    """(rows, output, mask) for texts of similar length, each read after the start token."""
+    """(rows, output, mask) for texts of similar length, each read after its row of `prefix`,
+    or else after the start token."""
+    prefix = prefix or backbone.no_prefix(len(texts))
     with progress("reading", len(texts)) as advance:
         for rows in by_length([len(text) + 1 for text in texts], _PASS_POSITIONS):
-            yield (
-                rows,
-                *backbone.read(backbone.no_prefix(len(rows)), [texts[i] for i in rows], layers),
-            )
+            yield rows, *backbone.read(prefix.select(rows), [texts[i] for i in rows], layers)
             advance(len(rows))
 
 

@@ -1,7 +1,8 @@
 """Feed inputs after a prefix. This is the only module that touches the transformers cache."""
 
-from collections.abc import Sequence
+import inspect
 from contextlib import nullcontext
+from functools import cache
 from typing import Any
 
 import torch
@@ -9,29 +10,29 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.cache_utils import Cache, DynamicLayer
 
+from mctg.lm.attention import one_token_attention
+from mctg.lm.prefix import Prefix
+from mctg.lm.residual import hooked
+
 
 class Stream:
-    """A batch of sequences in progress. A forward pass appends to its cache, so each
+    """A batch of sequences in progress. A forward pass appends to its KV cache, so each
     computation needs a stream of its own.
 
-    With `room`, space for that many more inputs is set aside once, where growing the cache would
-    copy it at every step. Such a stream cannot be differentiated.
+    With `max_new_tokens`, the cache is allocated once, where growing it would copy it at every
+    step. Such a stream cannot be differentiated.
     """
 
-    def __init__(
-        self,
-        body: Any,
-        slots: Sequence[Tensor],
-        mask: Tensor,
-        position: Tensor,
-        room: int = 0,
-    ) -> None:
-        self.body, self.mask, self.position = body, mask, position
+    def __init__(self, body: Any, prefix: Prefix, max_new_tokens: int = 0) -> None:
+        self.body, self.hooks = body, prefix.hooks
+        self.mask, self.position = prefix.mask, prefix.position
+        self.decoding = max_new_tokens > 0
+        capacity = self.mask.shape[1] + max_new_tokens
         layers = [
-            _RoomyLayer(mask.shape[1] + room) if room else DynamicLayer()
+            _PreallocatedLayer(capacity) if self.decoding else DynamicLayer()
             for _ in range(body.config.num_hidden_layers)
         ]
-        for layer, keys, values in zip(layers, slots[::2], slots[1::2]):
+        for layer, keys, values in zip(layers, prefix.slots[::2], prefix.slots[1::2]):
             layer.update(keys, values)
         self.cache = Cache(layers=layers)
 
@@ -48,51 +49,67 @@ class Stream:
         self.position = self.position + mask.sum(1)
         # On a CPU, fused attention has a slow backward pass for short sequences.
         short = embeddings.is_cpu and torch.is_grad_enabled() and self.mask.shape[1] <= 256
-        with sdpa_kernel(SDPBackend.MATH) if short else nullcontext():
+        step = self.decoding and embeddings.shape[1] == 1
+        with (
+            sdpa_kernel(SDPBackend.MATH) if short else nullcontext(),
+            one_token_attention(self.body, self.mask) if step else nullcontext(self.mask) as seen,
+            hooked(self.body, self.hooks, mask),
+        ):
             return self.body(
                 inputs_embeds=embeddings,
-                attention_mask=self.mask,
+                attention_mask=seen,
                 position_ids=positions,
-                cache=self.cache,
                 use_cache=True,
                 output_hidden_states=layers,
+                **{_cache_keyword(type(self.body).forward): self.cache},
             )
 
-    def slots(self) -> list[Tensor]:
+    def key_values(self) -> list[Tensor]:
         """All keys and values so far, laid out as in a `Prefix`."""
         return [tensor for layer in self.cache.layers for tensor in (layer.keys, layer.values)]
 
     def keep(self, rows: Tensor) -> None:
         self.mask, self.position = self.mask[rows], self.position[rows]
-        self.cache.batch_select_indices(rows)
+        self.hooks = [hook.select(rows) for hook in self.hooks]
+        moved = torch.nonzero(rows != torch.arange(len(rows), device=rows.device))[:, 0]
+        for layer in self.cache.layers:
+            layer.move_rows(rows[moved], moved, len(rows))
 
 
-class _RoomyLayer(DynamicLayer):  # type: ignore[misc]
+@cache
+def _cache_keyword(forward: Any) -> str:
+    """Transformers renamed it, and `forward` swallows the wrong name without a word."""
+    return "cache" if "cache" in inspect.signature(forward).parameters else "past_key_values"
+
+
+class _PreallocatedLayer(DynamicLayer):  # type: ignore[misc]
     keys: Tensor
     values: Tensor
 
     def __init__(self, capacity: int) -> None:
         super().__init__()
-        self.capacity = capacity
+        self.capacity, self.length = capacity, 0
         self.buffers: list[Tensor] = []
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
-        start = self.get_seq_length()
         if not self.buffers:
             self.lazy_initialization(keys, values)
+            # Positions are outermost in memory, so that a step writes and reads whole blocks.
             self.buffers = [
-                new.new_empty(*new.shape[:2], self.capacity, new.shape[3]) for new in (keys, values)
+                new.new_empty(self.capacity, *new.shape[:2], new.shape[3]).movedim(0, 2)
+                for new in (keys, values)
             ]
-        end = start + keys.shape[2]
         for buffer, new in zip(self.buffers, (keys, values)):
-            buffer[:, :, start:end] = new
-        self.keys, self.values = (buffer[:, :, :end] for buffer in self.buffers)
-        return self.keys, self.values
+            buffer.narrow(2, self.length, new.shape[2]).copy_(new)
+        self.length += keys.shape[2]
+        return self._filled()
 
-    def batch_select_indices(self, rows: Tensor) -> None:
-        end = self.get_seq_length()
-        moved = torch.nonzero(rows != torch.arange(len(rows), device=rows.device))[:, 0]
-        for buffer in self.buffers:
-            buffer[moved, :, :end] = buffer[rows[moved], :, :end]
-        self.buffers = [buffer[: len(rows)] for buffer in self.buffers]
-        self.keys, self.values = (buffer[:, :, :end] for buffer in self.buffers)
+    def move_rows(self, sources: Tensor, targets: Tensor, rows_left: int) -> None:
+        for filled in (self.keys, self.values):
+            filled[targets] = filled[sources]
+        self.buffers = [buffer[:rows_left] for buffer in self.buffers]
+        self._filled()
+
+    def _filled(self) -> tuple[Tensor, Tensor]:
+        self.keys, self.values = (buffer.narrow(2, 0, self.length) for buffer in self.buffers)
+        return self.keys, self.values

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mctg.core.grid import Combination
-from mctg.core.settings import LoopSettings, MethodSettings
+from mctg.core.settings import FrozenSettings, LoopSettings
 from mctg.data.corpus import Corpus
 from mctg.lm.kernels import Linear
 from mctg.lm.prefix import Prefix
@@ -23,7 +23,7 @@ from mctg.training.schedule import shuffled
 NOISE = 1e-3
 
 
-class AutoencoderSettings(MethodSettings, LoopSettings):
+class AutoencoderSettings(FrozenSettings, LoopSettings):
     encoder: str = Field("google-bert/bert-base-uncased", description="hub id or folder")
     latent_width: int = Field(768, ge=2, description="dimensions of the code z")
     prefix_length: int = Field(20, ge=1, description="slots that z is mapped to")

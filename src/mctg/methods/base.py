@@ -7,8 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from mctg.core.grid import Combination, Grid
-from mctg.core.settings import GenerationSettings, MethodSettings
+from mctg.core.naming import declared_by_plug_in
+from mctg.core.progress import log
+from mctg.core.settings import FrozenSettings, GenerationSettings, MethodSettings
 from mctg.data.corpus import Corpus
+from mctg.lm import lora
 from mctg.lm.backbone import Backbone
 from mctg.lm.loading import ModelRef
 from mctg.lm.prefix import Prefix
@@ -22,6 +25,7 @@ class Method(nn.Module):
     A method makes its parameters in `build` and learns them in `fit`. It acts through `prefix`,
     `next_logits` or both; one that does not use the sampler overrides `write`. Its parameters,
     its buffers and `state` are saved, and so are any weights of the backbone that it unfroze.
+    With the setting `lora_rank`, an adapter is tuned and saved in place of those weights.
     """
 
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
@@ -31,8 +35,8 @@ class Method(nn.Module):
     """Settings that `build` and `fit` do not read. They can change without training again."""
     partial_combinations: ClassVar[bool] = False
     """Whether a request may leave an aspect open, with "" as its attribute."""
-    max_rows: ClassVar[int] = 256
-    """The most texts that are decoded together."""
+    max_rows: ClassVar[int] = 4096
+    """The most texts that are decoded together. The device's memory may allow fewer."""
 
     def __init__(
         self,
@@ -49,6 +53,7 @@ class Method(nn.Module):
         self.state: dict[str, Any] = {}
         """Anything else that `fit` learns, as JSON data."""
         self.build()
+        self._prepare_tuning()
         self.to(backbone.device).eval()
 
     def build(self) -> None:
@@ -97,6 +102,14 @@ class Method(nn.Module):
         ids = [self.grid.attribute_ids(combination) for combination in combinations]
         return torch.tensor(ids, device=self.backbone.device)
 
+    def one_hot(self, combinations: Sequence[Combination]) -> Tensor:
+        """[row, attribute], with nothing set for an aspect that is left open."""
+        columns = {pair: column for column, pair in enumerate(self.grid.attributes())}
+        hot = torch.zeros(len(combinations), len(columns))
+        for row, combination in enumerate(combinations):
+            hot[row, [columns[pair] for pair in zip(self.grid.aspects, combination) if pair[1]]] = 1
+        return hot.to(self.backbone.device)
+
     @torch.no_grad()
     def check(self, generation: GenerationSettings) -> None:
         """Refuse, before any training, settings that the backbone cannot serve."""
@@ -106,10 +119,38 @@ class Method(nn.Module):
             for aspect, names in self.grid.aspects.items()
         )
         text = max(self.settings.max_tokens + 1, generation.max_tokens)
-        self.backbone.check_room(int(self.prefix([longest]).position.max()), text)
+        self.backbone.check_context(int(self.prefix([longest]).position.max()), text)
 
     def trained_tensors(self) -> dict[str, Tensor]:
         """What is saved: everything but the frozen part of the backbone."""
         own = {k: v for k, v in self.state_dict().items() if not k.startswith("backbone.")}
         tuned = self.backbone.named_parameters("backbone")
         return own | {name: p.detach() for name, p in tuned if p.requires_grad}
+
+    @classmethod
+    def _corrections(cls, seen: Corpus, settings: Any) -> list[str]:
+        """The faults, since mended, that an earlier release had on this very input. Unlike a new
+        `version`, naming one here redoes only the runs that it spoilt."""
+        return []
+
+    def _prepare_tuning(self) -> None:
+        """Give what `build` unfroze its adapter, and hold whatever is tuned in float32."""
+        settings, model = self.settings, self.backbone.model
+        # A plug-in that declares the setting and makes an adapter of its own is left to it.
+        own = "lora_rank" in declared_by_plug_in(settings)
+        if settings.lora_rank and lora.tunable_layers(model):
+            lora.add_adapter(model, settings.lora_rank, settings.lora_alpha)
+        elif settings.lora_rank and not own:
+            log.warning(
+                f"lora_rank has no effect on {type(self).__name__}, which unfreezes none of the "
+                "backbone's linear layers."
+            )
+        for parameter in model.parameters():
+            if parameter.requires_grad:
+                parameter.data = parameter.data.float()
+
+
+class Uncontrolled(Method):
+    """Reference: the bare backbone."""
+
+    Settings = FrozenSettings

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from mctg.core.grid import Combination
-from mctg.core.settings import LoopSettings, MethodSettings
+from mctg.core.settings import FrozenSettings, LoopSettings
 from mctg.data.corpus import Corpus
 from mctg.lm.batching import Tokens
 from mctg.lm.prefix import Prefix
@@ -16,7 +16,7 @@ from mctg.methods.base import Method
 from mctg.training.loop import Session, Stats, minimise
 
 
-class CatPromptSettings(MethodSettings, LoopSettings):
+class CatPromptSettings(FrozenSettings, LoopSettings):
     prompt_length: int = Field(128, ge=1, description="vectors an attribute")
     in_place: bool = Field(False, description="train each prompt between neutral ones")
 

@@ -6,11 +6,12 @@ from pydantic import Field
 from torch import Tensor
 
 from mctg.core.grid import Combination
+from mctg.core.settings import FrozenSettings
 from mctg.methods.joint import JointMethod
 from mctg.training.joint import Batch, JointSettings
 
 
-class ContrastSettings(JointSettings):
+class ContrastSettings(FrozenSettings, JointSettings):
     contrast_weight: float = Field(0.1, ge=0, le=1, description="the NLL gets the rest")
     rivals: int = Field(7, ge=1, description="K, the combinations contrasted with")
     published_rivals: bool = Field(

@@ -8,17 +8,18 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mctg.core.settings import LoopSettings, MethodSettings
+from mctg.core.settings import FrozenSettings, LoopSettings
 from mctg.data.corpus import Corpus
 from mctg.lm.batching import Tokens, pad
 from mctg.lm.sampler import Step
 from mctg.methods.base import Method
+from mctg.training.classifier import asked_labels
 from mctg.training.loop import Session, Stats, minimise
 
 State = tuple[Tensor, Tensor]
 
 
-class FudgeSettings(MethodSettings, LoopSettings):
+class FudgeSettings(FrozenSettings, LoopSettings):
     width: int = Field(300, ge=1, description="of a predictor's embeddings and LSTM")
     layers: int = Field(3, ge=1, description="of the LSTM")
     predictor_dropout: float = Field(0.5, ge=0, lt=1)
@@ -61,7 +62,12 @@ class Fudge(Method):
         self.predictors = nn.ModuleList(Predictor(table, n, self.settings) for n in self.grid.shape)
 
     def embed(self, predictor: nn.Module, ids: Tensor) -> Tensor:
-        distinct, rows = ids.unique(return_inverse=True)
+        # Finding the distinct tokens saves a CPU much work, and would make a GPU wait.
+        distinct, rows = (
+            ids.unique(return_inverse=True)
+            if ids.is_cpu or self.training
+            else (ids.flatten(), torch.arange(ids.numel(), device=ids.device).view_as(ids))
+        )
         inputs = distinct if self.settings.own_embeddings else self.backbone.embed(distinct)
         return functional.embedding(rows, predictor.get_submodule("embedding")(inputs))
 
@@ -88,7 +94,7 @@ class Fudge(Method):
         log_p = self.backbone.logits(step.hidden).log_softmax(-1)
         scores, candidates = log_p.topk(min(self.settings.candidates, log_p.shape[1]))
         rows, count = candidates.shape
-        targets = candidates.new_tensor([self.grid.indices(r.combination) for r in step.requests])
+        targets = asked_labels(step, self.grid)
         for aspect, predictor in enumerate(self.predictors):
             state = self._read_last_token(step, aspect)
             shared = state and tuple(part.repeat_interleave(count, 1) for part in state)
@@ -98,13 +104,13 @@ class Fudge(Method):
         return torch.full_like(log_p, -math.inf).scatter_(1, candidates, scores)
 
     def _read_last_token(self, step: Step, aspect: int) -> State | None:
-        if not step.tokens[0]:
+        if not step.ids.shape[1]:
             return None
         name, predictor = f"state {aspect}", self.predictors[aspect]
         before = (
             step.memory[name].movedim(0, 2).contiguous().unbind() if name in step.memory else None
         )
-        last = torch.tensor([text[-1:] for text in step.tokens], device=self.backbone.device)
+        last = step.ids[:, -1:]
         state: State = predictor(self.embed(predictor, last), before)[1]
         step.memory[name] = torch.stack(state).movedim(2, 0)
         return state

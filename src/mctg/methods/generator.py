@@ -74,7 +74,12 @@ class Generator:
 
     def write(self, requests: Sequence[Request]) -> list[str]:
         with torch.no_grad():
-            return self.method.write(requests, self.recipe.generation)
+            texts = list(self.method.write(requests, self.recipe.generation))
+        if len(texts) != len(requests) or not all(isinstance(text, str) for text in texts):
+            raise MctgError(
+                f"The `write` of {self.recipe.method.name} must return one string for each request."
+            )
+        return texts
 
     def with_options(self, options: Overrides) -> "Generator":
         """The same weights with other decoding settings. This generator stays as it is."""

@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from mctg.core.grid import Combination
-from mctg.core.settings import GenerationSettings, MethodSettings
+from mctg.core.settings import FrozenSettings, GenerationSettings
 from mctg.data.corpus import Corpus
 from mctg.lm import endpoint
 from mctg.lm.prefix import Prefix
@@ -26,7 +26,7 @@ _INSTRUCTION = (
 )
 
 
-class InContextSettings(MethodSettings):
+class InContextSettings(FrozenSettings):
     shots: int = Field(8, ge=0, description="demonstrations in a prompt")
     endpoint: str = Field("", description="base URL of an OpenAI-compatible API; empty is local")
     endpoint_model: str = Field("", description="the model to ask there")
@@ -77,14 +77,7 @@ class InContext(Method):
         return "\n\n".join([_INSTRUCTION, *shown, f"{self._labels(wanted)}\n"])
 
     def prefix(self, combinations: Sequence[Combination]) -> Prefix:
-        prompts, tokenizer = [self.prompt(c) for c in combinations], self.backbone.tokenizer
-        if not tokenizer.chat_template:
-            return self.backbone.token_prefix(self.backbone.encode(prompts))
-        chats = [[{"role": "user", "content": prompt}] for prompt in prompts]
-        encoded = tokenizer.apply_chat_template(
-            chats, add_generation_prompt=True, return_dict=False
-        )
-        return self.backbone.token_prefix([ids[ids[0] == self.backbone.start :] for ids in encoded])
+        return self.backbone.chat_prefix([self.prompt(c) for c in combinations])
 
     def next_logits(self, step: Step) -> Tensor:
         """A demonstration ends at a line break, so here a line break ends the text."""
@@ -115,7 +108,7 @@ class InContext(Method):
         first = tuple(names[0] for names in self.grid.aspects.values())
         instruction, labels = map(len, self.backbone.encode([_INSTRUCTION, self._labels(first)]))
         shots = self.settings.shots * (labels + self.settings.max_tokens + 3)
-        self.backbone.check_room(instruction + shots + labels, generation.max_tokens)
+        self.backbone.check_context(instruction + shots + labels, generation.max_tokens)
 
     @cached_property
     def _line_breaks(self) -> Tensor:

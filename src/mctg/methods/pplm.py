@@ -7,19 +7,18 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mctg.core.errors import MctgError
-from mctg.core.settings import GenerationSettings, LoopSettings, MethodSettings
+from mctg.core.settings import FrozenSettings, LoopSettings
 from mctg.data.corpus import Corpus
 from mctg.lm.kernels import linear
 from mctg.lm.prefix import Prefix
 from mctg.lm.sampler import Step
 from mctg.lm.states import pooled_states
 from mctg.methods.base import Method
-from mctg.training.classifier import aspect_loss, labels_of
+from mctg.training.classifier import asked_labels, aspect_loss, labels_of
 from mctg.training.loop import Session, Stats, minimise
 
 
-class PplmSettings(MethodSettings, LoopSettings):
+class PplmSettings(FrozenSettings, LoopSettings):
     iterations: int = Field(10, ge=0, description="n, gradient steps a token")
     step_size: float = Field(0.04, ge=0, description="s")
     gamma: float = Field(1.0, ge=0, description="exponent of the gradient's norm")
@@ -41,11 +40,6 @@ class Pplm(Method):
         self.heads = nn.Linear(width, sum(self.grid.shape))
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
-
-    def check(self, generation: GenerationSettings) -> None:
-        super().check(generation)
-        if generation.precision == "int8":
-            raise MctgError("pplm takes gradients, which int8 has not. Use float32 or bfloat16.")
 
     def head_loss(self, pooled: Tensor, labels: Tensor) -> Tensor:
         # A few of GPT-2's dimensions are huge. Standardising keeps the heads linear.
@@ -100,16 +94,16 @@ class Pplm(Method):
         hidden, _ = self._last_token(step, past)
         log_q = self.backbone.logits(hidden).log_softmax(-1)
         soft = linear(log_q.exp(), self.backbone.model.get_input_embeddings().weight.T)
-        clean = Prefix(step.stream.slots(), step.stream.mask, soft, step.stream.position)
+        clean = Prefix(step.stream.key_values(), step.stream.mask, soft, step.stream.position)
         ahead = self.backbone.stream(clean).feed(soft[:, None]).last_hidden_state[:, 0]
-        pooled = (step.memory["sum"] + step.hidden + ahead) / (len(step.tokens[0]) + 2)
-        labels = [self.grid.indices(request.combination) for request in step.requests]
+        pooled = (step.memory["sum"] + step.hidden + ahead) / (step.ids.shape[1] + 2)
+        labels = asked_labels(step, self.grid)
         kl = functional.kl_div(log_p, log_q, reduction="sum", log_target=True)
-        heads = self.head_loss(pooled, torch.tensor(labels, device=pooled.device))
+        heads = self.head_loss(pooled, labels)
         return len(labels) * heads + float(self.settings.kl_weight) * kl
 
     def _last_token(self, step: Step, past: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """The last token's state on top of `past`, and `past` with that token added."""
         before = Prefix(past, step.stream.mask[:, :-1], step.inputs, step.stream.position - 1)
         stream = self.backbone.stream(before)
-        return stream.feed(step.inputs[:, None]).last_hidden_state[:, 0], stream.slots()
+        return stream.feed(step.inputs[:, None]).last_hidden_state[:, 0], stream.key_values()

@@ -5,11 +5,15 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from mctg.core.grid import Combination, Grid
+from mctg.core.naming import naming_values
 from mctg.core.presets import Preset
 from mctg.core.settings import GenerationSettings, MethodSettings
+from mctg.data.corpus import Corpus
 from mctg.lm.backbone import Backbone
+from mctg.lm.compatibility import counts_padding
 from mctg.lm.device import seeded
-from mctg.lm.loading import ModelRef
+from mctg.lm.loading import ModelRef, Pins
+from mctg.lm.tokens import SpecialTokens, corrected_tokens, declared_tokens
 from mctg.methods.base import Method
 from mctg.methods.registry import MethodRef
 
@@ -25,16 +29,21 @@ class Recipe:
     generation: GenerationSettings
     models: dict[str, ModelRef]
     """The pretrained models that settings name, by setting."""
+    special_tokens: SpecialTokens | None = None
+    """The backbone's start and end tokens; None where they are its tokenizer's BOS and EOS."""
 
     @classmethod
-    def from_preset(cls, label: str, preset: Preset) -> "Recipe":
+    def from_preset(cls, label: str, preset: Preset, pins: Pins = None) -> "Recipe":
         name = preset.method_name(label)
         method = MethodRef.resolve(name)
         names = cls.names(label, preset)
         settings = preset.settings(method.load().Settings, *names).model_dump(mode="json")
-        models = {k: ModelRef.resolve(settings[k]) for k in _MODEL_SETTINGS if settings.get(k)}
+        models = {
+            k: ModelRef.resolve(settings[k], pins) for k in _MODEL_SETTINGS if settings.get(k)
+        }
         settings |= {setting: ref.name for setting, ref in models.items()}
-        return cls(method, settings, preset.generation(*names), models)
+        tokens = corrected_tokens(models["backbone"])
+        return cls(method, settings, preset.generation(*names), models, tokens)
 
     @staticmethod
     def names(label: str, preset: Preset) -> list[str]:
@@ -49,11 +58,29 @@ class Recipe:
         values = self.typed_settings().model_dump(mode="json")
         return {name: values[name] for name in self.method.load().decoding_settings}
 
-    def training_identity(self) -> list[object]:
-        """All that changes the trained weights, apart from text and seed."""
-        decoding = self.decoding()
-        trained = {name: value for name, value in self.settings.items() if name not in decoding}
-        return [self.method.identity(), trained, self.to_json()["models"]]
+    def identity(self) -> dict[str, Any]:
+        """`to_json`, with only the settings that count towards a job's name."""
+        counted = naming_values(self.typed_settings())
+        settings = {name: value for name, value in self.settings.items() if name in counted}
+        return self.to_json() | {"settings": settings, "generation": naming_values(self.generation)}
+
+    def training_identity(self, seen: Corpus) -> list[object]:
+        """All that changes the weights that are trained on `seen`, apart from text and seed."""
+        named, decoding = self.identity(), self.decoding()
+        trained = {name: value for name, value in named["settings"].items() if name not in decoding}
+        corrections: list[object] = [*self.method.load()._corrections(seen, self.typed_settings())]
+        if self.special_tokens:
+            corrections.append(named["special_tokens"])
+        if counts_padding(self.models["backbone"]):
+            corrections.append("padding before the prefix")
+        return [self.method.identity(), trained, named["models"], *corrections]
+
+    def decoding_identity(self) -> list[object]:
+        """All that changes the texts of given weights."""
+        named, decoding = self.identity(), self.decoding()
+        own = {name: value for name, value in named["settings"].items() if name in decoding}
+        corrections = ["centred logits"] if self.generation.precision == "bfloat16" else []
+        return [own, named["generation"], *corrections]
 
     def warnings(self, seen: Sequence[Combination]) -> list[str]:
         return self.method.load().warnings(seen, self.typed_settings())
@@ -62,33 +89,41 @@ class Recipe:
         """The method, untrained, and checked against its backbone."""
         for ref in self.models.values():
             ref.check_unchanged()
+        settings, ref = self.typed_settings(), self.models["backbone"]
+        tokens = self.special_tokens or declared_tokens(ref)
         with seeded(seed):
-            backbone = Backbone(self.models["backbone"], device)
-            method = self.method.load()(backbone, grid, self.typed_settings(), self.models)
+            backbone = Backbone(ref, device, settings.frozen_dtype, tokens)
+            method = self.method.load()(backbone, grid, settings, self.models)
         method.check(self.generation)
         return method
 
     def to_json(self) -> dict[str, Any]:
+        tokens = {"special_tokens": asdict(self.special_tokens)} if self.special_tokens else {}
         return {
             "method": self.method.name,
             "settings": self.settings,
             "generation": self.generation.model_dump(mode="json"),
             "models": {setting: asdict(ref) for setting, ref in self.models.items()},
+            **tokens,
         }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], method: MethodRef | None = None) -> "Recipe":
+        tokens = stored.get("special_tokens")
         return cls(
             method or MethodRef(stored["method"]),
             stored["settings"],
             GenerationSettings.parse(stored["generation"], "generation"),
             {setting: ModelRef(**ref) for setting, ref in stored["models"].items()},
+            tokens and SpecialTokens(**tokens | {"ends": tuple(tokens["ends"])}),
         )
 
 
-def recipes(labels: Sequence[str], preset: Preset, others: Sequence[str] = ()) -> dict[str, Recipe]:
+def recipes(
+    labels: Sequence[str], preset: Preset, others: Sequence[str] = (), pins: Pins = None
+) -> dict[str, Recipe]:
     """A recipe for each label, having checked that no override is left unread."""
-    found = {label: Recipe.from_preset(label, preset) for label in labels}
+    found = {label: Recipe.from_preset(label, preset, pins) for label in labels}
     names = [name for label in labels for name in Recipe.names(label, preset)]
     fields = [name for recipe in found.values() for name in recipe.settings]
     preset.check_used(names, [*fields, *others])

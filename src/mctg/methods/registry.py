@@ -27,8 +27,9 @@ _BUILT_IN = {
     "prior": "mctg.methods.prior:Prior",
     "fudge": "mctg.methods.fudge:Fudge",
     "pplm": "mctg.methods.pplm:Pplm",
+    "mean-difference": "mctg.methods.mean_difference:MeanDifference",
     "in-context": "mctg.methods.in_context:InContext",
-    UNCONTROLLED: "mctg.methods.base:Method",
+    UNCONTROLLED: "mctg.methods.base:Uncontrolled",
 }
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from mctg.core.errors import MctgError
+from mctg.core.hashing import digest
 from mctg.core.memory import release_freed_memory
 from mctg.core.progress import log
 from mctg.core.storage import (
@@ -50,6 +51,11 @@ def _still_comparable(old: Mapping[str, Any], plan: Mapping[str, Any]) -> list[d
     def split(cell: Mapping[str, Any]) -> tuple[str, str, int]:
         return cell["dataset"], cell["split"]["protocol"], cell["split"]["index"]
 
+    def unchanged(table: str, name: str) -> bool:
+        # A method's key leaves out settings at their defaults, which an older release lacked.
+        entries = old[table][name], plan[table].get(name, old[table][name])
+        return len({entry.get("key") or digest(entry) for entry in entries}) == 1
+
     if old["scoring"] != plan["scoring"]:
         return []
     rows = set(map(row, plan["cells"]))
@@ -59,9 +65,7 @@ def _still_comparable(old: Mapping[str, Any], plan: Mapping[str, Any]) -> list[d
         for cell in old["cells"]
         if row(cell) not in rows
         and seen.get(split(cell)) in (None, cell["split"]["seen"])
-        and all(
-            plan[table].get(cell[key]) in (None, old[table][cell[key]]) for table, key in _TABLES
-        )
+        and all(unchanged(table, cell[key]) for table, key in _TABLES)
     ]
 
 
@@ -87,6 +91,22 @@ class RunFolder:
             raise DamagedFileError(self.path / MANIFEST)
         return manifest
 
+    def revisions(self) -> dict[str, str]:
+        """The revision at which this run first used each hub model."""
+        if not (self.path / MANIFEST).exists():
+            return {}
+        manifest = self.manifest()
+        if "revisions" in manifest:
+            return dict(manifest["revisions"])
+        # Format version 1 has them only where each model is used.
+        refs = [manifest["scoring"]["perplexity_model"]]
+        refs += [ref for m in manifest["methods"].values() for ref in m.get("models", {}).values()]
+        for dataset in manifest["datasets"].values():
+            judge = self.job_path(dataset["judge_job"]) / "judge"
+            if judge.is_dir() and self.is_done(dataset["judge_job"], warn=False):
+                refs.append(read_manifest(judge, "judge")["model"])
+        return {ref["name"]: ref["revision"] for ref in refs if not Path(ref["name"]).is_absolute()}
+
     def record(self, plan: Mapping[str, Any]) -> None:
         """Write the manifest. Rows of earlier commands stay, if they can still be compared."""
         with self._lock("manifest"):
@@ -96,6 +116,7 @@ class RunFolder:
                 table: {cell[key]: old[table][cell[key]] for cell in kept} | plan[table]
                 for table, key in _TABLES
             }
+            merged["revisions"] = old.get("revisions", {}) | plan["revisions"]
             write_manifest(self.path, "run", {**plan, **merged, "cells": kept + plan["cells"]})
 
     def job_path(self, name: str) -> Path:

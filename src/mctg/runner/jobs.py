@@ -10,6 +10,7 @@ from transformers import AutoTokenizer
 
 from mctg.core.errors import MctgError
 from mctg.core.grid import Combination, Grid
+from mctg.core.naming import naming_values
 from mctg.core.settings import JudgeSettings
 from mctg.core.storage import json_lines, read_json_lines, write_text
 from mctg.data.corpus import Corpus
@@ -25,7 +26,7 @@ from mctg.runner.job import Job, Place
 from mctg.runner.reference import draw_real_texts
 from mctg.scoring.judge import JudgeFolder, accuracy_on, train_judge
 from mctg.scoring.measures import find_copies
-from mctg.scoring.scorer import score_texts
+from mctg.scoring.scorer import perplexity_identity, score_texts
 from mctg.training.classifier import Encoder
 from mctg.training.loop import Session
 
@@ -52,7 +53,7 @@ class TrainJudge(Job):
     def identity(self) -> list[object]:
         # Descriptions are for methods; a judge never reads them.
         labelled = replace(self.corpus, grid=Grid(self.corpus.grid.aspects))
-        return [labelled.digest, asdict(self.model), self.settings.model_dump()]
+        return [labelled.digest, asdict(self.model), naming_values(self.settings)]
 
     def check(self, device: str) -> None:
         Encoder.pretrained(self.model, self.settings.max_tokens, device)
@@ -100,7 +101,7 @@ class Train(Job):
     seed: int
 
     def identity(self) -> list[object]:
-        return [self.seen.digest, self.recipe.training_identity(), self.seed]
+        return [self.seen.digest, self.recipe.training_identity(self.seen), self.seed]
 
     def run(self, place: Place) -> dict[str, Any]:
         generator = fit_generator(self.recipe, self.seen, _session(self.seed, place), place.device)
@@ -119,8 +120,7 @@ class Generate(Job):
         return {"train": self.train}
 
     def identity(self) -> list[object]:
-        recipe = self.train.recipe
-        return [recipe.decoding(), recipe.generation.model_dump(), list(self.samples.items())]
+        return [*self.train.recipe.decoding_identity(), list(self.samples.items())]
 
     def check(self, device: str) -> None:
         self.train.recipe.build(self.train.seen.grid, device)
@@ -203,7 +203,7 @@ class Score(Job):
         return {"judge": self.judge, "texts": self.texts}
 
     def identity(self) -> list[object]:
-        return [asdict(self.scorer), self.seen and self.seen.digest]
+        return [perplexity_identity(self.scorer), self.seen and self.seen.digest]
 
     def run(self, place: Place) -> dict[str, Any]:
         records = read_json_lines(place.inputs["texts"] / TEXTS)

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from mctg.core.errors import MctgError
 from mctg.core.grid import Combination
+from mctg.core.hashing import digest
+from mctg.core.naming import naming_values
 from mctg.core.presets import Preset
 from mctg.core.progress import log
 from mctg.core.settings import MethodSettings
@@ -25,10 +27,11 @@ from mctg.runner import jobs, reference
 from mctg.runner.job import Job
 from mctg.runner.requests import samples_for
 from mctg.scoring.judge import JudgeFolder, divide_for_judge, text_mark
+from mctg.scoring.scorer import perplexity_identity
 
 
 @dataclass(frozen=True)
-class Cell:
+class Trial:
     """One method on one split with one seed."""
 
     dataset: str
@@ -48,26 +51,40 @@ class Cell:
 
 @dataclass
 class Plan:
-    """`imports` maps a row's label to the file of its texts."""
+    """`imports` maps a row's label to the file of its texts. `pins` has the revisions with which
+    the run began, and gains those of any hub model that is new to it."""
 
     preset: Preset
     labels: Sequence[str]
     imports: Mapping[str, str]
     seeds: Sequence[int]
-    cells: list[Cell] = field(default_factory=list)
+    pins: dict[str, str]
+    optional: Sequence[str] = ("backbone",)
+    """The overrides that no method has to read."""
+    trials: list[Trial] = field(default_factory=list)
     datasets: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         methods = [label for label in self.labels if label not in reference.DESCRIPTIONS]
-        self.recipes = recipes(methods, self.preset, others=["backbone"])
-        self.scorer = ModelRef.resolve(self.preset.perplexity.model)
+        self.recipes = recipes(methods, self.preset, self.optional, self.pins)
+        for recipe in self.recipes.values():
+            for ref in recipe.models.values():
+                self._pin(ref)
+        self.scorer = self._resolve(self.preset.perplexity.model)
         self._imported: set[str] = set()
 
     def add(self, dataset: Dataset, split_sets: Sequence[SplitSet], given: Path | None) -> None:
-        """Add a cell for each split, seed and method. `given` is a saved judge to use."""
+        """Add a trial for each split, seed and method. `given` is a saved judge to use."""
         judge, marks = self._judge(dataset, given)
         corpus = dataset.generator_text
         pool = corpus.take(i for i, text in enumerate(corpus.texts) if text_mark(text) not in marks)
+        leaks = [warning] if (warning := dataset.overlap_warning()) else []
+        if len(pool) < len(corpus):
+            leaks.append(
+                f"{dataset.name}: the given judge trained on {len(corpus) - len(pool)} of the "
+                "generator's texts, so it may favour methods that copy them. Leave --judge out to "
+                "train one apart."
+            )
         self.datasets[dataset.name] = {
             **dataset.grid.to_json(),
             "digest": corpus.digest,
@@ -84,24 +101,26 @@ class Plan:
                 shared = [f"{dataset.name}: {warning}"] if (warning := split_warning(split)) else []
                 for label in [*self.labels, *self.imports]:
                     own = self.recipes[label].warnings(split.seen) if label in self.recipes else []
-                    warnings = shared + [
-                        f"{dataset.name}, {label} on {split.name}: {w}" for w in own
-                    ]
+                    warnings = (
+                        leaks
+                        + shared
+                        + [f"{dataset.name}, {label} on {split.name}: {w}" for w in own]
+                    )
                     for seed in self.seeds:
                         texts = self._texts(dataset.name, label, split, seed, seen, pool)
                         copied = None if label in reference.DESCRIPTIONS else seen
                         score = jobs.Score(texts.label, judge, texts, self.scorer, copied)
-                        self.cells.append(
-                            Cell(dataset.name, label, split, seed, score, notes, warnings)
+                        self.trials.append(
+                            Trial(dataset.name, label, split, seed, score, notes, warnings)
                         )
 
     def check(self, pending: Sequence[Job], device: str) -> None:
         """Load each model and build each method that `pending` jobs will need."""
         names = {job.name for job in pending}
         one_of_each = {
-            (cell.dataset, isinstance(job, jobs.Generate) and cell.method, job.kind): job
-            for cell in self.cells
-            for job in cell.score.needs.values()
+            (trial.dataset, isinstance(job, jobs.Generate) and trial.method, job.kind): job
+            for trial in self.trials
+            for job in trial.score.needs.values()
             if job.name in names
         }
         for job in one_of_each.values():
@@ -111,15 +130,25 @@ class Plan:
 
     def to_json(self) -> dict[str, Any]:
         methods: dict[str, Any] = {label: {"method": label} for label in self.labels}
-        methods |= {label: recipe.to_json() for label, recipe in self.recipes.items()}
+        for label, recipe in self.recipes.items():
+            methods[label] = recipe.to_json() | {"key": digest(recipe.identity())}
         methods |= {label: {"method": "imported texts"} for label in self.imports}
         scoring = {
-            "perplexity_model": asdict(self.scorer),
+            "perplexity_model": perplexity_identity(self.scorer),
             "perplexity_shown": self.preset.perplexity.shown,
-            "generation": self.preset.generation().model_dump(mode="json"),
+            "generation": naming_values(self.preset.generation()),
         }
-        cells = [cell.to_json() for cell in self.cells]
-        return {"scoring": scoring, "datasets": self.datasets, "methods": methods, "cells": cells}
+        cells = [trial.to_json() for trial in self.trials]
+        tables = {"datasets": self.datasets, "methods": methods, "cells": cells}
+        return {"scoring": scoring, "revisions": self.pins, **tables}
+
+    def _resolve(self, name: str) -> ModelRef:
+        return self._pin(ModelRef.resolve(name, self.pins))
+
+    def _pin(self, ref: ModelRef) -> ModelRef:
+        if ref.on_hub:
+            self.pins[ref.name] = ref.revision
+        return ref
 
     def _judge(
         self, dataset: Dataset, given: Path | None
@@ -128,7 +157,7 @@ class Plan:
         text, settings = dataset.judge_text, self.preset.judge
         if given is None:
             marks = frozenset(map(text_mark, divide_for_judge(text, settings)[0].texts))
-            model = ModelRef.resolve(settings.model)
+            model = self._resolve(settings.model)
             return jobs.TrainJudge(dataset.name, text, model, settings), marks
         folder = JudgeFolder.open(
             given / dataset.name if (given / dataset.name).is_dir() else given
@@ -159,7 +188,7 @@ class Plan:
         wanted = {
             c: n * len(generation.openings) for c, n in samples_for(split, generation).items()
         }
-        tokenizer = ModelRef.resolve(self.preset.settings(MethodSettings, label).backbone)
+        tokenizer = self._resolve(self.preset.settings(MethodSettings, label).backbone)
         return jobs.DrawRealTexts(
             title, label, pool, split, wanted, tokenizer, generation.max_tokens, seed
         )

@@ -55,6 +55,11 @@ def accuracy_on(judge: Judge, corpus: Corpus) -> dict[str, Any]:
 
 def divide_for_judge(corpus: Corpus, settings: JudgeSettings) -> tuple[Corpus, Corpus]:
     """(training text, held-out text), or the reason that there is too little."""
+    if not corpus:
+        raise MctgError(
+            "No text is left for the judge that the generator does not have too. Put other texts "
+            "in cls.jsonl, or delete that file to have gen.jsonl divided."
+        )
     training, held_out = corpus.divide(settings.validation)
     for ids, (aspect, attribute) in enumerate(corpus.grid.attributes()):
         if not any(ids in corpus.grid.attribute_ids(cell) for cell in training.cells):

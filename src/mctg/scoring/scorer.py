@@ -2,11 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
 
 import torch
 
 from mctg.core.progress import progress
 from mctg.lm.backbone import Backbone
+from mctg.lm.batching import in_batches
+from mctg.lm.loading import ModelRef
+from mctg.lm.tokens import corrected_tokens, declared_tokens
 from mctg.scoring.judge import Judge
 from mctg.scoring.measures import ScoredText
 
@@ -28,15 +33,30 @@ def likelihoods(scorer: Backbone, texts: Sequence[str]) -> list[tuple[float, int
         for start in range(0, len(tokens), scorer.context)
     ]
     windows.sort(key=lambda window: len(window[1]))
-    totals, underflows = [0.0] * len(texts), [False] * len(texts)
+
+    def score(part: slice) -> list[list[float]]:
+        pieces = [piece for _, piece in windows[part]]
+        nll = scorer.token_nll(scorer.no_prefix(len(pieces)), pieces)
+        return torch.stack([torch.stack([text.sum(), text.max()]) for text in nll]).tolist()
+
+    found: list[list[float]] = []
     with progress("perplexity", len(windows)) as advance:
-        for start in range(0, len(windows), _TEXTS_AT_ONCE):
-            rows, pieces = zip(*windows[start : start + _TEXTS_AT_ONCE])
-            for row, nll in zip(rows, scorer.token_nll(scorer.no_prefix(len(rows)), pieces)):
-                totals[row] += float(nll.sum())
-                underflows[row] |= bool(nll.max() > _UNDERFLOW)
-            advance(len(rows))
+        for batch in in_batches(len(windows), _TEXTS_AT_ONCE, score):
+            found += batch
+            advance(len(batch))
+    totals, underflows = [0.0] * len(texts), [False] * len(texts)
+    for (row, _), (total, largest) in zip(windows, found):
+        totals[row] += total
+        underflows[row] |= largest > _UNDERFLOW
     return list(zip(totals, map(len, encoded), underflows))
+
+
+def perplexity_identity(ref: ModelRef) -> dict[str, Any]:
+    """All that decides a likelihood: the model, and its start token where that is not its BOS."""
+    tokens = corrected_tokens(ref)
+    if tokens and tokens.start != declared_tokens(ref).start:
+        return asdict(ref) | {"start_token": tokens.start}
+    return asdict(ref)
 
 
 def score_texts(

@@ -15,6 +15,7 @@ from mctg.data.corpus import Corpus
 from mctg.lm.batching import Tokens, by_length, masked_mean, pad
 from mctg.lm.device import pick_device, seeded
 from mctg.lm.loading import ModelRef
+from mctg.lm.sampler import Step
 from mctg.training.loop import Session, Update, descend, optimise
 from mctg.training.schedule import similar_lengths
 
@@ -58,6 +59,14 @@ def labels_of(corpus: Corpus, device: torch.device) -> Tensor:
     """[row, aspect]: each attribute's place within its aspect."""
     indices = {cell: corpus.grid.indices(cell) for cell in corpus.cells}
     return torch.tensor([indices[c] for c in corpus.combinations], device=device)
+
+
+def asked_labels(step: Step, grid: Grid) -> Tensor:
+    """The same for the texts being written. They go to the device once for a batch."""
+    if "labels" not in step.memory:
+        asked = [grid.indices(request.combination) for request in step.requests]
+        step.memory["labels"] = step.ids.new_tensor(asked)
+    return step.memory["labels"]
 
 
 def aspect_loss(logits: Tensor, labels: Tensor, grid: Grid) -> Tensor:
@@ -106,12 +115,14 @@ class Classifier(nn.Module):
             self = cls(Encoder.pretrained(ref, settings.max_tokens, device), corpus.grid)
         tokens = self.encoder.tokenize(corpus.texts)
         labels = labels_of(corpus, self.head.weight.device)
-        odds = _odds_from_other_labels(corpus).to(labels.device) * for_holes
+        offsets = torch.zeros(len(corpus), sum(corpus.grid.shape), device=labels.device)
+        if for_holes:
+            offsets.copy_(_odds_from_other_labels(corpus))
         lengths = [len(text) for text in tokens]
 
         def loss(update: Update) -> Tensor:
             logits = self.head(self.encoder([tokens[row] for row in update.rows]))
-            return aspect_loss(logits + odds[update.rows], labels[update.rows], self.grid)
+            return aspect_loss(logits + offsets[update.rows], labels[update.rows], self.grid)
 
         optimise(
             self,

@@ -77,10 +77,12 @@ def bench(
         (d, [dataset_splits(d, p, how, max_splits) for p in names]) for d in _datasets(data)
     ]
 
-    plan = Plan(Preset.load(preset, options), labels, imports, range(seed, seed + seeds))
+    plan = Plan(
+        Preset.load(preset, options), labels, imports, range(seed, seed + seeds), folder.revisions()
+    )
     for dataset, split_sets in datasets:
         plan.add(dataset, split_sets, None if judge is None else Path(judge).resolve())
-    targets = _share([cell.score for cell in plan.cells], shard)
+    targets = _share([trial.score for trial in plan.trials], shard)
     jobs = in_order(targets)
     pending = in_order(targets, done=[job.name for job in jobs if folder.is_done(job.name)])
     manifest = {"preset": preset, **plan.to_json()}
@@ -94,7 +96,7 @@ def bench(
             executor = Cluster(folder, ray, ray_gpus, ray_cpus)
         elif pending and workers > 1:
             executor = Workers(folder, device, workers)
-        for note in dict.fromkeys(note for cell in plan.cells for note in cell.warnings):
+        for note in dict.fromkeys(note for trial in plan.trials for note in trial.warnings):
             log.warning(note)
         folder.record(manifest)
         outcome = execute(pending, folder, executor)

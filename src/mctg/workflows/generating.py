@@ -55,7 +55,7 @@ def train(
     if out is None:
         return fit_generator(recipe, corpus, Session(seed), device)
     out = Path(out).resolve()
-    key = digest(corpus.digest, recipe.training_identity(), seed)
+    key = digest(corpus.digest, recipe.training_identity(corpus), seed)
     checkpoints = out.with_name(f".{out.name}.checkpoints-{key}")
     generator = fit_generator(recipe, corpus, Session(seed, checkpoints), device)
     generator.save(out)

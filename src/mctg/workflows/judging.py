@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from mctg.core.hashing import digest
+from mctg.core.naming import naming_values
 from mctg.core.presets import Overrides, Preset
+from mctg.core.progress import log
 from mctg.core.storage import PathLike, check_new_folder, remove
 from mctg.data.dataset import as_dataset
 from mctg.data.generated import read_generated
@@ -31,9 +33,12 @@ def judge(
     check_new_folder(folder)
     layers = Preset.load(preset, options)
     layers.check_used([], [])
-    corpus, settings = as_dataset(data).judge_text, layers.judge
+    dataset = as_dataset(data)
+    if warning := dataset.overlap_warning():
+        log.warning(warning)
+    corpus, settings = dataset.judge_text, layers.judge
     model = ModelRef.resolve(settings.model)
-    key = digest(corpus.digest, model.revision, settings.model_dump(), seed)
+    key = digest(corpus.digest, model.revision, naming_values(settings), seed)
     checkpoints = folder.with_name(f".{folder.name}.checkpoints-{key}")
     train_judge(corpus, model, settings, Session(seed, checkpoints), device, folder)
     remove(checkpoints)

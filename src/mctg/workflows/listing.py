@@ -8,7 +8,7 @@ from mctg.core.presets import Preset
 from mctg.core.progress import log
 from mctg.methods.joint import JointMethod
 from mctg.methods.recipe import Recipe
-from mctg.methods.registry import META, UNCONTROLLED, MethodRef, registered
+from mctg.methods.registry import META, MethodRef, registered
 from mctg.runner import reference
 
 
@@ -35,7 +35,7 @@ def _describe(name: str, preset: Preset) -> dict[str, Any]:
     settings = preset.settings(method.Settings, *Recipe.names(name, preset))
     return {
         "name": name,
-        "summary": "Reference: the bare backbone." if name == UNCONTROLLED else summary,
+        "summary": summary,
         "settings": settings.model_dump(mode="json"),
         "descriptions": {k: f.description or "" for k, f in method.Settings.model_fields.items()},
     }

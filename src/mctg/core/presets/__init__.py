@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from mctg.core.errors import MctgError, unknown
 from mctg.core.settings import GenerationSettings, JudgeSettings, PerplexitySettings, Settings
 
-PRESETS = ("quick", "small", "paper")
+PRESETS = ("quick", "small", "modern", "paper")
 SECTIONS = ("generation", "judge", "perplexity")
 
 S = TypeVar("S", bound=Settings)

@@ -4,9 +4,20 @@ import torch
 from torch import Tensor, nn
 
 from mctg.core.grid import Grid
+from mctg.data.corpus import Corpus
 
 _SHRINKAGE = 1.0
 _RIDGE = 1e-2
+_FOLDS = 5
+LEAST_HELD_OUT = 40
+"""Fewer held-out rows than this cannot calibrate a guide, so it is cross-fitted."""
+
+
+def folds_of(corpus: Corpus) -> Tensor:
+    """[row]: a fold for each. Groups are dealt out whole, cell after cell."""
+    groups = dict.fromkeys(group for _, group in sorted(zip(corpus.combinations, corpus.groups)))
+    fold = {group: turn % _FOLDS for turn, group in enumerate(groups)}
+    return torch.tensor([fold[group] for group in corpus.groups])
 
 
 class Guide(nn.Module):
@@ -25,7 +36,27 @@ class Guide(nn.Module):
 
     def fit(self, pooled: Tensor, labels: Tensor, held_out: Tensor) -> None:
         """From [text, width] states and one-hot labels. `held_out` rows set its confidence."""
-        x, y = pooled[~held_out].cpu().double(), labels[~held_out].cpu().double()
+        self._estimate(pooled[~held_out], labels[~held_out])
+        self._calibrate(self(pooled[held_out], labels[held_out]), labels[held_out])
+
+    def cross_fit(self, pooled: Tensor, labels: Tensor, folds: Tensor) -> None:
+        """The same for a thin table, in which every row is needed both to fit and to calibrate.
+
+        Each row's logits come from a guide that was fitted on the other `folds`.
+        """
+        logits = torch.zeros_like(labels)
+        for fold in folds.unique():
+            if not (own := folds == fold).all():
+                self._estimate(pooled[~own], labels[~own])
+                logits[own] = self(pooled[own], labels[own])
+        self._estimate(pooled, labels)
+        # As in Platt scaling, n rows that are all right vouch for (n + 1) / (n + 2), not for 1.
+        doubt = 1 / (len(labels) + 2)
+        others = torch.cat([labels.new_full((n,), n - 1) for n in self.grid.shape])
+        self._calibrate(logits, labels * (1 - doubt) + (1 - labels) * doubt / others)
+
+    def _estimate(self, pooled: Tensor, labels: Tensor) -> None:
+        x, y = pooled.cpu().double(), labels.cpu().double()
         centre = x.mean(0)
         means = torch.linalg.solve(y.T @ y + _RIDGE * torch.eye(y.shape[1]), y.T @ (x - centre))
         residuals = x - centre - y @ means
@@ -37,16 +68,18 @@ class Guide(nn.Module):
         self.weight.copy_(weight)
         self.bias.copy_(-weight @ centre - products.diag() / 2)
         self.interaction.copy_(-products * (1 - same_aspect))
-        # With more dimensions than it has texts for, it is far too sure of itself.
-        scales = torch.logspace(-2, 0, 15, device=pooled.device)[:, None, None]
-        scaled = (scales * self(pooled[held_out], labels[held_out])).split(self.grid.shape, -1)
-        factors = [
-            scales.flatten()[(logits.log_softmax(-1) * truth).sum((1, 2)).argmax()].expand(
-                truth.shape[1]
-            )
-            for logits, truth in zip(scaled, labels[held_out].split(self.grid.shape, -1))
-        ]
-        factor = torch.cat(factors)
+
+    def _calibrate(self, logits: Tensor, targets: Tensor) -> None:
+        """Scale each aspect's logits so that they give `targets` the highest likelihood. With
+        more dimensions than it has texts for, the guide is otherwise far too sure of itself."""
+        scales = torch.logspace(-2, 0, 15, device=logits.device)
+        scaled = (scales[:, None, None] * logits).split(self.grid.shape, -1)
+        factor = torch.cat(
+            [
+                scales[(part.log_softmax(-1) * truth).sum((1, 2)).argmax()].expand(truth.shape[1])
+                for part, truth in zip(scaled, targets.split(self.grid.shape, -1))
+            ]
+        )
         self.weight *= factor[:, None]
         self.bias *= factor
         self.interaction *= factor[:, None]

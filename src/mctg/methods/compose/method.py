@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from mctg.core.grid import Combination, match_name
+from mctg.core.grid import match_name
 from mctg.core.hashing import derive_seed
 from mctg.core.settings import GenerationSettings
 from mctg.data.corpus import Corpus, canonical
@@ -18,7 +18,7 @@ from mctg.lm.kernels import head_nll
 from mctg.lm.sampler import Request, sample
 from mctg.methods.base import Method
 from mctg.methods.compose import attribution, reading
-from mctg.methods.compose.guide import Guide
+from mctg.methods.compose.guide import LEAST_HELD_OUT, Guide, folds_of
 from mctg.methods.compose.head import AdditiveHead, centring
 from mctg.methods.compose.settings import ComposeSettings
 from mctg.methods.compose.steering import Parts, Steering, log_chances, token_kinds
@@ -117,11 +117,19 @@ class Compose(Method):
             for side in (False, True)
         ]
         stats = minimise(self.head, loss, parts[0], parts[1], settings, session)
-        self.guide.fit(self.pool(states, len(texts)), labels, held_out)
+        if held_out.sum() < LEAST_HELD_OUT:
+            self.guide.cross_fit(self.pool(states, len(texts)), labels, folds_of(corpus).to(device))
+        else:
+            self.guide.fit(self.pool(states, len(texts)), labels, held_out)
         written = (known & (states.targets != self.backbone.end)).nonzero()[:, 0]
         self.surprise.fit(states, written, output, targets, labels)
         self._attribute(corpus, texts, states.text[known], targets[known])
         return stats | {"texts_read": len(corpus)}
+
+    @classmethod
+    def _corrections(cls, seen: Corpus, settings: ComposeSettings) -> list[str]:
+        thin = len(seen.divide(settings.validation)[1]) < LEAST_HELD_OUT
+        return ["cross-fitted guide"] if thin else []
 
     def write(self, requests: Sequence[Request], generation: GenerationSettings) -> list[str]:
         output = self._output_rows()
@@ -141,7 +149,7 @@ class Compose(Method):
     ) -> list[tuple[str, float]]:
         """A text for each, with the log-probability that it is new and right in every aspect."""
         asked, strength = self.one_hot([d.combination for d in drafts]), self._strength()
-        steering = Steering(parts, drafts, asked, strength, self.grid.shape, self.settings)
+        steering = Steering(parts, asked, strength, self.grid.shape, self.settings)
         size = self.backbone.model.get_output_embeddings().out_features
         written = sample(
             self.backbone,
@@ -192,14 +200,6 @@ class Compose(Method):
     def _output_rows(self) -> Tensor:
         rows: Tensor = self.backbone.output_weight()[self.vocabulary]
         return rows - rows.mean(0)
-
-    def one_hot(self, combinations: Sequence[Combination]) -> Tensor:
-        """[row, attribute], with nothing set for an aspect that is left open."""
-        columns = {pair: column for column, pair in enumerate(self.grid.attributes())}
-        hot = torch.zeros(len(combinations), len(columns))
-        for row, combination in enumerate(combinations):
-            hot[row, [columns[pair] for pair in zip(self.grid.aspects, combination) if pair[1]]] = 1
-        return hot.to(self.backbone.device)
 
     def _strength(self) -> Tensor:
         strengths = dict.fromkeys(self.grid.aspects, self.settings.strength)

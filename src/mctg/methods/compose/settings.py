@@ -1,9 +1,9 @@
 from pydantic import Field, NonNegativeFloat
 
-from mctg.core.settings import LoopSettings, MethodSettings
+from mctg.core.settings import FrozenSettings, LoopSettings
 
 
-class ComposeSettings(MethodSettings, LoopSettings):
+class ComposeSettings(FrozenSettings, LoopSettings):
     learning_rate: float = Field(1e-3, gt=0, description="peak rate of AdamW")
     epochs: int = Field(2, ge=1, description="passes over the stored states")
     batch_size: int = Field(256, ge=1, description="positions an update")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mctg.lm.kernels import linear
-from mctg.lm.sampler import Request, Step
+from mctg.lm.sampler import Step
 from mctg.methods.compose.reading import joined
 from mctg.methods.compose.settings import ComposeSettings
 from mctg.methods.compose.surprise import UsualSurprise
@@ -69,7 +69,6 @@ class Steering:
     def __init__(
         self,
         parts: Parts,
-        requests: Sequence[Request],
         asked: Tensor,
         strength: Tensor,
         shape: Sequence[int],
@@ -77,7 +76,6 @@ class Steering:
     ) -> None:
         self.parts, self.terms = parts, parts.terms
         self.asked, self.shape, self.settings = asked, shape, settings
-        self.rows = {id(request): row for row, request in enumerate(requests)}
         self.guidance = (strength - 1).clamp(min=0)
         self.weights = asked * strength.clamp(max=1).repeat_interleave(
             asked.new_tensor(shape).long()
@@ -89,7 +87,7 @@ class Steering:
 
     def scores(self, step: Step, size: int) -> Tensor:
         """[row, size] logits over the whole vocabulary."""
-        rows = torch.tensor([self.rows[id(r)] for r in step.requests], device=self.asked.device)
+        rows = step.index
         vectors = joined(step.hidden, step.layers)
         recent = self._read_last_token(step, rows, vectors)
         weights = self.weights[rows]
@@ -107,10 +105,10 @@ class Steering:
         gains = log_chances(recent[..., None] + ratios, asked, self.shape)
         gains -= log_chances(recent, asked, self.shape)[..., None]
         # Saying a word again can count against it, but never for it.
-        said = (tokens[..., None] == tokens.new_tensor(step.tokens)[:, None]).any(2)
+        said = (tokens[..., None] == step.ids[:, None]).any(2)
         gains = torch.where(said[:, None], gains.clamp(max=0), gains)
         # At full strength from the start, all texts would open with the same few telling words.
-        share = min(1, (len(step.tokens[0]) + 1) / self.settings.ramp)
+        share = min(1, (step.ids.shape[1] + 1) / self.settings.ramp)
         bonus = share * (self.guidance[:, None] * gains).sum(1) + self._pace(step, asked, picks)
         guided = guide_within_kinds(log_p, bonus, self.parts.kinds[picks], self.settings.plausible)
         return log_p.new_full((len(rows), size), -math.inf).scatter_(1, tokens, guided)
@@ -120,7 +118,7 @@ class Steering:
         seen text is. Guidance on its own drops the small words, which show no attribute."""
         logits = linear(step.hidden.float(), self.terms.output).float()
         bare = logits.log_softmax(1).gather(1, picks)
-        usual = self.parts.usual_surprise(picks.new_full((len(picks),), len(step.tokens[0])), asked)
+        usual = self.parts.usual_surprise(picks.new_full((len(picks),), step.ids.shape[1]), asked)
         step.memory["excesses"] = (-bare - usual[:, None]) * ~step.in_opening()[:, None]
         excess = step.memory.setdefault("excess", torch.zeros_like(usual))
         lean = (self.settings.pacing * excess).clamp(0, 1) * self.guidance.any()
@@ -128,12 +126,15 @@ class Steering:
 
     def _read_last_token(self, step: Step, rows: Tensor, vectors: Tensor) -> Tensor:
         """Take in the token just chosen, and return the evidence with older tokens faded."""
-        if length := len(step.tokens[0]):
-            last = rows.new_tensor([text[-1:] for text in step.tokens])
-            chosen = step.memory["tokens"] == last
+        if length := step.ids.shape[1]:
+            live = step.live[:, None]
+            chosen = (step.memory["tokens"] == step.ids[:, -1:]) & live
             step.memory["excess"] += (step.memory["excesses"] * chosen).sum(1)
             news = (step.memory["ratios"] * chosen[:, None]).sum(2)
             self.evidence[rows] += news
-            self.pooled[rows] += (self.terms.head.standardise(vectors) - self.pooled[rows]) / length
+            change = (self.terms.head.standardise(vectors) - self.pooled[rows]) / length
+            self.pooled[rows] += torch.where(live, change, 0)
             step.memory["recent"] = self.settings.memory * step.memory["recent"] + news
+        else:  # A batch that ran out of memory starts again.
+            self.evidence[rows], self.pooled[rows] = 0, 0
         return step.memory.setdefault("recent", torch.zeros_like(self.asked[rows]))
