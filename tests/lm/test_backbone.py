@@ -44,6 +44,29 @@ def test_other_families_score_like_their_stock_model(kind, config, corpus, tmp_p
     assert backbone.context == config.get("sliding_window", 1024)
 
 
+NEO = {"window_size": 4, "attention_types": [[["global", "local"], 1]], "num_layers": 2}
+
+
+@pytest.mark.parametrize(
+    ("kind", "config"),
+    [("mpt", {}), ("gpt_neo", NEO), ("bloom", {}), ("opt", {"word_embed_proj_dim": 32})],
+)
+def test_a_padded_prefix_is_right_whatever_measures_distance(kind, config, corpus, tmp_path):
+    backbone = Backbone(save_tiny_model(kind, tmp_path, corpus.texts, **config), "cpu")
+    found = backbone.token_nll(backbone.token_prefix(CONTROLS), TEXTS)
+    wanted = [plain_nll(tmp_path, *pair) for pair in zip(CONTROLS, TEXTS)]
+    torch.testing.assert_close(found, wanted)
+
+
+@pytest.mark.parametrize(("kind", "config"), [("mpt", {}), ("gpt_neo", NEO)])
+def test_the_check_refuses_a_model_that_padding_misleads(
+    kind, config, corpus, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("mctg.lm.backbone.counts_padding", lambda ref: False)
+    with pytest.raises(MctgError, match="differently in a padded batch"):
+        Backbone(save_tiny_model(kind, tmp_path, corpus.texts, **config), "cpu")
+
+
 def test_learned_slots_act_in_every_layer_and_take_no_positions(backbone):
     slots = torch.randn(1, 3, *backbone.slot_shape, requires_grad=True)
     prefix = backbone.slot_prefix(slots)

@@ -4,7 +4,7 @@ import torch
 
 from mctg import MctgError
 from mctg.core.settings import GenerationSettings
-from mctg.lm.choosing import choose, discourage_repeats
+from mctg.lm.choosing import choose, discourage_repeats, top_k
 from mctg.lm.sampler import Request, sample
 
 REQUESTS = [
@@ -53,7 +53,7 @@ def test_seed_and_sample_number_change_a_text(backbone):
 
 
 @pytest.mark.parametrize(
-    ("settings", "chances"),
+    ("settings", "probabilities"),
     [
         ({}, [0.5, 0.3, 0.15, 0.05]),
         ({"top_k": 2}, [0.625, 0.375, 0, 0]),
@@ -61,10 +61,10 @@ def test_seed_and_sample_number_change_a_text(backbone):
         ({"temperature": 0.5}, [0.685, 0.247, 0.062, 0.007]),
     ],
 )
-def test_tokens_are_drawn_with_their_chances(settings, chances):
+def test_tokens_are_drawn_with_their_probabilities(settings, probabilities):
     logits = torch.tensor([0.5, 0.3, 0.15, 0.05]).log().expand(20_000, 4)
     drawn = choose(logits, torch.arange(20_000), 3, GenerationSettings(**settings))
-    assert np.bincount(drawn, minlength=4) / 20_000 == pytest.approx(chances, abs=0.01)
+    assert np.bincount(drawn, minlength=4) / 20_000 == pytest.approx(probabilities, abs=0.01)
 
 
 def test_repeats_are_penalised_or_blocked():
@@ -86,13 +86,20 @@ def test_lengths_that_cannot_fit_are_refused(backbone):
         write(backbone, REQUESTS[:1], max_tokens=1024)
 
 
-def test_int8_stays_close_to_float32_and_leaves_the_model_as_it_was(backbone):
-    ids = torch.tensor([[0, *backbone.encode(["The room was small but clean."])[0]]])
-    exact = backbone.model(input_ids=ids).logits
-    with torch.no_grad(), backbone.decoding("int8", 1):
-        rounded = backbone.model(input_ids=ids).logits
-    assert 0 < (rounded - exact).std() < 0.05 * exact.std()
-    assert backbone.model(input_ids=ids).logits.equal(exact)
-    assert all(
-        len(text) == 14 for text in write(backbone, REQUESTS, precision="int8", stop_at_end=False)
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+def test_a_reduced_precision_writes_mostly_the_same_tokens(backbone, precision):
+    exact, reduced = (
+        torch.tensor(write(backbone, REQUESTS, precision=p, stop_at_end=False, max_tokens=5))
+        for p in ("float32", precision)
     )
+    assert (exact == reduced).float().mean() > 0.7
+
+
+@pytest.mark.parametrize("size", [300, 5000, 5003])
+def test_the_grouped_search_finds_the_true_top_k(size):
+    logits = torch.randn(6, size, generator=torch.Generator().manual_seed(0))
+    logits[0, -1], logits[1, :: size // 16], logits[2, 30:] = 9, torch.tensor(8.0), -torch.inf
+    top, tokens = top_k(logits, 20)
+    assert top.sort(descending=True).values.equal(logits.topk(20).values)
+    assert logits.gather(1, tokens).equal(top)
+    assert all(len(set(row)) == 20 for row in tokens.tolist())

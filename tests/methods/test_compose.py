@@ -6,11 +6,13 @@ import torch
 
 import mctg
 from mctg.core.grid import Grid
+from mctg.lm.device import seeded
 from mctg.lm.sampler import Request
 from mctg.methods.compose import attribution, steering
+from mctg.methods.compose.guide import Guide
 from mctg.methods.compose.head import centring
 from mctg.methods.compose.method import best_of
-from mctg.methods.compose.reading import States
+from mctg.methods.compose.reading import States, read_states
 from mctg.methods.compose.settings import ComposeSettings
 from mctg.methods.compose.surprise import UsualSurprise
 from mctg.protocols.space import attribute_matrix
@@ -231,3 +233,31 @@ def test_it_trains_and_reloads_on_a_confounded_split(table, tiny, tmp_path):
     trained = mctg.train(table, split="few-shot:0", options=tiny, out=tmp_path / "g")
     assert not trained.method.identified.any()
     assert mctg.generate(tmp_path / "g") == trained.generate()
+
+
+@pytest.mark.parametrize("signal", [0.0, 0.5])
+def test_a_guide_fitted_on_five_rows_a_cell_is_as_sure_as_it_is_right(signal):
+    grid = Grid.from_shape("2x3")
+    cells = torch.tensor(attribute_matrix(grid, grid.combinations())).float()
+    with seeded(0):
+        means = signal * torch.randn(5, 200)
+        labels, fresh = cells.repeat_interleave(5, 0), cells.repeat(200, 1)
+        rows, fresh_rows = (y @ means + torch.randn(len(y), 200) for y in (labels, fresh))
+    guide = Guide(200, grid)
+    guide.cross_fit(rows, labels, torch.arange(30) % 5)
+    for logits, truth in zip(guide(fresh_rows, fresh).split([2, 3], 1), fresh.split([2, 3], 1)):
+        sure, picked = logits.softmax(1).max(1)
+        assert abs(sure.mean() - (picked == truth.argmax(1)).float().mean()) < 0.12
+
+
+def test_a_thin_tables_guide_still_tells_its_attributes_apart(tiny):
+    rows = [
+        {"text": f"The {WORDS[y][i % 3]} is {WORDS[x][i // 2]}.", "x": x, "y": y}
+        for x, y in ("AC", "AD", "BC", "BD")
+        for i in range(5)
+    ]
+    method = mctg.train(rows, options=tiny).method
+    states = read_states(method.backbone, method.encode([row["text"] for row in rows]))
+    asked = method.one_hot([(row["x"], row["y"]) for row in rows])
+    logits = method.guide(method.pool(states, len(rows)), asked)
+    assert steering.log_chances(logits, asked, (2, 2)).exp().mean() > 0.8

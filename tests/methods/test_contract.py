@@ -33,6 +33,22 @@ BREACHES = {
         self.backbone.model.get_input_embeddings().weight.mul_(2)
     def prefix(self, cells):
         return self.backbone.token_prefix(self.attribute_ids(cells).tolist())""",
+    r"crash in a run, with TypeError.*positional": """
+    @classmethod
+    def warnings(cls, seen):
+        return []""",
+    "crash in a run, with KeyError: 'strenght'": 'decoding_settings = ("strenght",)',
+    "crash in a run, with TypeError: .* Tensor is not JSON": """
+    def fit(self, corpus, session):
+        return {"loss": self.backbone.embed([0]).sum()}""",
+    r"crash in a run, with KeyError.*bad\.py, line 7": """
+    def fit(self, corpus, session):
+        self.state["seen"] = {"/".join(cell): 1 for cell in corpus.cells}
+    def write(self, requests, generation):
+        return [str(self.state["seen"]["/".join(r.combination)]) for r in requests]""",
+    "one string for each request": """
+    def write(self, requests, generation):
+        return ["The"] * min(len(requests), 16)""",
 }
 
 

@@ -169,7 +169,11 @@ def _rows_that_fit(backbone: Backbone, length: int) -> int:
     cache = 4 * length * math.prod(backbone.slot_shape)
     if (free := free_memory(backbone.device)) is None:
         return min(_CPU_ROWS, _CPU_CACHE_BYTES // cache)
-    return free // 2 // (cache + 4 * _LOGIT_COPIES * len(backbone.tokenizer))
+    return (
+        free
+        // 2
+        // (cache + 4 * _LOGIT_COPIES * len(backbone.model.get_output_embeddings().weight))
+    )
 
 
 def _decode(

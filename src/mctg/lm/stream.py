@@ -26,10 +26,9 @@ class Stream:
     def __init__(self, body: Any, prefix: Prefix, max_new_tokens: int = 0) -> None:
         self.body, self.hooks = body, prefix.hooks
         self.mask, self.position = prefix.mask, prefix.position
-        self.decoding = max_new_tokens > 0
         capacity = self.mask.shape[1] + max_new_tokens
         layers = [
-            _PreallocatedLayer(capacity) if self.decoding else DynamicLayer()
+            _PreallocatedLayer(capacity) if max_new_tokens else DynamicLayer()
             for _ in range(body.config.num_hidden_layers)
         ]
         for layer, keys, values in zip(layers, prefix.slots[::2], prefix.slots[1::2]):
@@ -41,6 +40,7 @@ class Stream:
 
         `layers` adds `hidden_states` to the output.
         """
+        step = mask is None and embeddings.shape[1] == 1 and not self.body.training
         if mask is None:
             mask = self.mask.new_ones(embeddings.shape[:2])
         self.mask = torch.cat([self.mask, mask], 1)
@@ -49,7 +49,6 @@ class Stream:
         self.position = self.position + mask.sum(1)
         # On a CPU, fused attention has a slow backward pass for short sequences.
         short = embeddings.is_cpu and torch.is_grad_enabled() and self.mask.shape[1] <= 256
-        step = self.decoding and embeddings.shape[1] == 1
         with (
             sdpa_kernel(SDPBackend.MATH) if short else nullcontext(),
             one_token_attention(self.body, self.mask) if step else nullcontext(self.mask) as seen,
@@ -61,7 +60,7 @@ class Stream:
                 position_ids=positions,
                 use_cache=True,
                 output_hidden_states=layers,
-                **{_cache_keyword(type(self.body).forward): self.cache},
+                **{cache_keyword(type(self.body).forward): self.cache},
             )
 
     def key_values(self) -> list[Tensor]:
@@ -77,7 +76,7 @@ class Stream:
 
 
 @cache
-def _cache_keyword(forward: Any) -> str:
+def cache_keyword(forward: Any) -> str:
     """Transformers renamed it, and `forward` swallows the wrong name without a word."""
     return "cache" if "cache" in inspect.signature(forward).parameters else "past_key_values"
 

@@ -1,0 +1,81 @@
+"""A run folder of the first release resumes with nothing repeated."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import mctg
+from mctg.core.naming import naming_values
+from mctg.methods.compose.settings import ComposeSettings
+from tests.formats.job_names import every_method, planned, portable_names, the_stored_run
+
+HERE = Path(__file__).parent.resolve()
+RELEASED = json.loads((HERE / "v1-job-names.json").read_text())
+
+
+@pytest.mark.parametrize("preset", ["small", "paper"])
+def test_every_job_keeps_its_released_name(preset):
+    assert RELEASED[preset].items() <= every_method(HERE / "v1", preset).items()
+
+
+def test_a_later_setting_counts_only_away_from_its_default():
+    def names(**options):
+        arguments = the_stored_run(HERE / "v1") | {"methods": ["ctrl", "dcg"]}
+        return planned(HERE / "v1", **arguments | {"options": arguments["options"] | options})
+
+    assert names(lora_rank=0, frozen_dtype="float32") == names()
+    changed = dict(names(lora_rank=2).items() - names().items())
+    assert {label.split()[2] for label in changed} == {"ctrl"} and len(changed) == 3
+
+
+def test_the_next_setting_to_be_added_changes_no_name():
+    namespace = {"__module__": "mctg.next", "__annotations__": {"novel": int}, "novel": 1}
+    later = type("Later", (ComposeSettings,), namespace)
+    assert naming_values(later()) == naming_values(ComposeSettings())
+    assert naming_values(later(novel=2))["novel"] == 2
+
+
+def test_compose_is_redone_only_on_a_thin_table(monkeypatch):
+    arguments = the_stored_run(HERE / "v1") | {"methods": ["compose"]}
+    mended = planned(HERE / "v1", **arguments)
+    monkeypatch.setattr("mctg.methods.compose.method.LEAST_HELD_OUT", 0)
+    label = "train table, compose on acd:0"
+    assert planned(HERE / "v1", **arguments)[label] != mended[label]
+
+
+@pytest.fixture
+def home(tmp_path):
+    """The released fixture, with its jobs under their portable names."""
+    home = shutil.copytree(HERE / "v1", tmp_path / "stored")
+    manifest = (home / "run" / "manifest.json").read_text().replace("HOME", str(home))
+    for job in list((home / "run" / "jobs").iterdir()):
+        name = RELEASED["stored"][json.loads((job / "manifest.json").read_text())["label"]]
+        job.rename(job.with_name(name))
+        manifest = manifest.replace(job.name, name)
+    (home / "run" / "manifest.json").write_text(manifest)
+    return home
+
+
+def test_the_released_run_resumes_with_nothing_repeated(home):
+    before = set((home / "run" / "jobs").iterdir())
+    with portable_names(home):
+        results = mctg.bench(**the_stored_run(home), out=home / "run")
+    assert results.jobs["ran"] == results.jobs["failed"] == 0
+    assert set((home / "run" / "jobs").iterdir()) == before
+    stored = json.loads((home / "expected.json").read_text())["rows"]
+    assert all(old.items() <= new.items() for old, new in zip(stored, results.rows, strict=True))
+
+
+def test_its_rows_stay_beside_those_of_a_later_command(home):
+    manifest = home / "run" / "manifest.json"
+    with portable_names(home):
+        judge = RELEASED["stored"]["judge table"]
+        old = json.loads(manifest.read_text())["datasets"]["table"]["judge_job"]
+        manifest.write_text(manifest.read_text().replace(old, judge))
+        mctg.bench(**the_stored_run(home), protocols="original", out=home / "run")
+    rows = mctg.report(home / "run").results.rows
+    assert {(row["method"], row["protocol"]) for row in rows} == {
+        (m, p) for m in ("uncontrolled", "real-text") for p in ("acd", "original")
+    }
