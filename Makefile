@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test speed
+.PHONY: demo test speed floors
 
 demo: .venv/.package
 	$(BIN)/mctg demo
@@ -13,8 +13,15 @@ test: .venv/.dev
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-speed: .venv/.package
+speed: .venv/.speed
 	@$(BIN)/python benchmarks/speed.py $(ARGS)
+
+# The tests again, with the oldest release of each dependency that pyproject.toml allows.
+floors:
+	$(PYTHON) -m venv --clear .venv/floors
+	sed -nE 's/.*"([a-z0-9-]+)>=([0-9.]+)[",].*/\1==\2/p' pyproject.toml > .venv/floors/pins.txt
+	.venv/floors/bin/pip install --quiet --constraint .venv/floors/pins.txt --editable ".[dev]"
+	.venv/floors/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -22,6 +29,10 @@ $(BIN)/pip:
 .venv/.package: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
 	touch $@
+
+.venv/.speed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[speed]"
+	touch $@ .venv/.package
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"

@@ -13,6 +13,7 @@ from torch.nn import functional
 from transformers import AutoModelForCausalLM
 
 from mctg.core.grid import Combination
+from mctg.lm.stream import cache_keyword
 from mctg.methods.dcg import Dcg
 from mctg.training.joint import Batch
 
@@ -80,12 +81,13 @@ class PlainDcg(nn.Module):
     def generate(self, combination: Combination, opening: Sequence[int]) -> list[list[int]]:
         ids = torch.tensor([opening] * 10, device=self.shared.device)
         output = self.model(inputs_embeds=self.inputs([combination] * 10, ids))
+        keyword = cache_keyword(type(self.model).forward)
         while True:
             top, tokens = output.logits[:, -1].topk(200)
             ids = torch.cat([ids, tokens.gather(1, top.softmax(1).multinomial(1))], 1)
             if ids.shape[1] == 50:
                 return ids.tolist()
-            output = self.model(input_ids=ids[:, -1:], cache=output.cache)
+            output = self.model(input_ids=ids[:, -1:], **{keyword: output[keyword]})
 
 
 @torch.no_grad()

@@ -1,20 +1,24 @@
-"""Time mctg beside `baseline.py`: one process, the same model and texts, all in float32.
+"""Time mctg beside the published procedure (`baseline.py`) and other decoders (`peers.py`).
 
-It fails unless both give the same losses, gradients and perplexities. Run it on a quiet machine.
+The first comparison is in float32, and fails unless both sides give the same losses, gradients and
+perplexities. Run it on a quiet machine.
 """
 
 import argparse
 import json
 import math
+import pathlib
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import peers
 import torch
 from baseline import PlainDcg, text_by_text_nll
 from torch.utils.flop_counter import FlopCounterMode
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import mctg
 from mctg.core.memory import reuse_freed_memory
@@ -23,12 +27,31 @@ from mctg.lm.backbone import Backbone
 from mctg.lm.device import describe_machine
 from mctg.lm.kernels import linear
 from mctg.lm.sampler import Request
+from mctg.lm.tiny import save_tiny_model
 from mctg.methods.contrast import draw_rivals
 from mctg.methods.recipe import Recipe
 from mctg.scoring.scorer import likelihoods
 from mctg.training import meta, schedule
 from mctg.training.joint import Examples
 from mctg.training.loop import Session, Update, optimise
+
+DECODERS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M")
+# Family, vocabulary, layers, width, MLP width, heads and key-value heads.
+SHAPES = {
+    "distilgpt2": ("gpt2", 50257, 6, 768, 3072, 12, 12),
+    "gpt2-medium": ("gpt2", 50257, 24, 1024, 4096, 16, 16),
+    "gpt2-large": ("gpt2", 50257, 36, 1280, 5120, 20, 20),
+    "smollm2-135m": ("llama", 49152, 30, 576, 1536, 9, 3),
+    "smollm2-1.7b": ("llama", 49152, 24, 2048, 8192, 32, 32),
+}
+_SIZES = (
+    "vocab_size",
+    "num_hidden_layers",
+    "hidden_size",
+    "intermediate_size",
+    "num_attention_heads",
+    "num_key_value_heads",
+)
 
 
 @dataclass(frozen=True)
@@ -157,17 +180,7 @@ def perplexity_paths(name: str, texts: Sequence[str]) -> tuple[Path, Path]:
     )
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", default="sample")
-    parser.add_argument("--backbone", default="distilbert/distilgpt2")
-    parser.add_argument("--perplexity-model", default="openai-community/gpt2")
-    parser.add_argument("--updates", type=int, default=4)
-    parser.add_argument("--groups", type=int, default=24, help="sets of ten texts to generate")
-    parser.add_argument("--json", action="store_true")
-    args = parser.parse_args(arguments)
-    reuse_freed_memory()
-    dataset = mctg.load(args.data)
+def against_published(dataset: mctg.Dataset, args: argparse.Namespace) -> dict:
     seen = dataset.generator_text.only(mctg.splits(dataset, "acd", count=1)[0].seen)
     options = {"backbone": args.backbone, "dropout": False, "precision": "float32", "epochs": 1}
     recipe = Recipe.from_preset("meta-dcg", Preset.load("paper", options))
@@ -177,11 +190,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "mctg": product_rate(linear, device),
     }
     texts: list[str] = []
+    # Random weights write tokens that their small tokenizer cannot spell.
+    scored = list(seen.texts[: 10 * args.groups]) if args.shape else texts
     makers = {
         "train_dcg": ("texts/s", lambda: training_paths(recipe, seen, args.updates, False)),
         "train_meta_dcg": ("texts/s", lambda: training_paths(recipe, seen, args.updates, True)),
         "generate": ("tokens/s", lambda: generation_paths(recipe, seen, args.groups, texts)),
-        "perplexity": ("texts/s", lambda: perplexity_paths(args.perplexity_model, texts[::4])),
+        "perplexity": ("texts/s", lambda: perplexity_paths(args.perplexity_model, scored[::4])),
     }
     paths, ratios = {}, {}
     for key, (unit, make) in makers.items():
@@ -194,12 +209,52 @@ def main(arguments: Sequence[str] | None = None) -> None:
             rates = (f"{p['rate']:8.2f} {unit} ({p['share']:.0%} of peak)" for p in (plain, ours))
             print(f"{key:<15} {ratios[key]:5.1f}x   baseline {'   mctg '.join(rates)}", flush=True)
     gflops = {name: round(rate / 1e9) for name, rate in products.items()}
-    about = {
-        "machine": describe_machine("auto"),
-        "data": dataset.name,
-        "matrix_product_gflops": gflops,
-    }
-    print(json.dumps({"ratios": ratios, "paths": paths, **about}, indent=1) if args.json else about)
+    return {"ratios": ratios, "paths": paths, "matrix_product_gflops": gflops}
+
+
+def against_peers(args: argparse.Namespace) -> dict:
+    rows = []
+    for name in [args.backbone] if args.shape else args.decoder or DECODERS:
+        for row in peers.compare(name, args.repeats):
+            rows.append(row | {"model": args.shape or name})
+            rates = dict(row["tokens_per_second"])
+            ours, title = rates.pop("mctg"), f"{rows[-1]['model']}, {row['precision']}"
+            for who, rate in {} if args.json else rates.items():
+                both = f"{who} {rate:.0f} tokens/s   mctg {ours:.0f} tokens/s"
+                print(f"{title:<36} {ours / rate:5.2f}x   {both}", flush=True)
+    return {"decoding": rows}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default="sample")
+    parser.add_argument("--backbone", default="distilbert/distilgpt2")
+    parser.add_argument("--perplexity-model", default="openai-community/gpt2")
+    parser.add_argument("--decoder", action="append", help="a model to time beside the peers")
+    parser.add_argument("--shape", choices=SHAPES, help="random weights for every model")
+    parser.add_argument("--only", choices=("published", "peers"))
+    parser.add_argument("--updates", type=int, default=4)
+    parser.add_argument("--groups", type=int, default=24, help="sets of ten texts to generate")
+    parser.add_argument("--repeats", type=int, default=4, help="timed turns of each decoder")
+    parser.add_argument("--json", action="store_true")
+    args = parser.parse_args(arguments)
+    reuse_freed_memory()
+    dataset = mctg.load(args.data)
+    found = {"machine": describe_machine("auto"), "data": dataset.name}
+    with tempfile.TemporaryDirectory() as scratch:
+        if args.shape:
+            family, *sizes = SHAPES[args.shape]
+            config = dict(zip(_SIZES, sizes), initializer_range=0.02, tie_word_embeddings=True)
+            name = save_tiny_model(family, pathlib.Path(scratch), dataset.corpus.texts, **config)
+            # CTranslate2 wants a tokenizer to name these tokens.
+            named = dict.fromkeys(("bos_token", "unk_token"), "<|endoftext|>")
+            AutoTokenizer.from_pretrained(name, **named).save_pretrained(name)
+            args.backbone = args.perplexity_model = name
+        if args.only != "peers":
+            found |= against_published(dataset, args)
+        if args.only != "published":
+            found |= against_peers(args)
+    print(json.dumps(found, indent=1) if args.json else found["machine"])
 
 
 if __name__ == "__main__":
