@@ -295,7 +295,8 @@ def rebuilt(page: str) -> str:
 
 def draw(path: Path) -> None:
     with matplotlib.rc_context(plots.STYLE):
-        axes = plots.seen_and_unseen([(m["seen"], m["unseen"]) for m in all_methods().values()])
+        pairs = [(m["seen"], m["unseen"]) for m in all_methods().values()]
+        axes = plots.seen_and_unseen(pairs, label_width=26)
         dots = [line for line in axes.lines if line.get_marker() == "o"]
         axes.legend(dots[:2], ["seen", "unseen"], loc="upper left")
         axes.set_title("Yelp, ACD split 0, with 95% intervals", loc="left", fontsize=9)

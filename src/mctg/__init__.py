@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from mctg.workflows.inspecting import inspect
     from mctg.workflows.judging import judge, load_judge, score
     from mctg.workflows.listing import list_methods
+    from mctg.workflows.rating import rate
     from mctg.workflows.rendering import report
     from mctg.workflows.serving import serve
     from mctg.workflows.splitting import splits
@@ -56,6 +57,7 @@ __all__ = [
     "load",
     "load_generator",
     "load_judge",
+    "rate",
     "read_config",
     "report",
     "score",
@@ -84,6 +86,7 @@ _HOMES = {
     "workflows.inspecting": ["inspect"],
     "workflows.judging": ["judge", "load_judge", "score"],
     "workflows.listing": ["list_methods"],
+    "workflows.rating": ["rate"],
     "workflows.rendering": ["report"],
     "workflows.serving": ["serve"],
     "workflows.splitting": ["splits"],

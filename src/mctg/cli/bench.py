@@ -95,12 +95,12 @@ def command(
 
 
 def show(results: "mctg.Results", as_json: bool) -> None:
-    from mctg.reporting import tables
+    from mctg.reporting import scores, tables
 
     if as_json:
         print_json(results.to_json())
         return
-    for table in tables.detail_tables(results):
+    for table in scores.headline_tables(results):
         print_table(table)
     if any(results.averages(name).summary()["A_avg"] for name in results.manifest["methods"]):
         print_table(tables.main_table(results))

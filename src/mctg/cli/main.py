@@ -16,6 +16,7 @@ from mctg.cli import (
     inspect,
     judge,
     methods,
+    rate,
     report,
     score,
     serve,
@@ -40,6 +41,7 @@ for module in (
     score,
     bench,
     report,
+    rate,
     fill,
     serve,
 ):

@@ -14,7 +14,8 @@ def command(
     run: Annotated[Path, Argument(help="A run folder.")],
     *,
     format: Annotated[
-        str | None, Option(help="html, markdown, latex or csv; by default, as --out ends.")
+        str | None,
+        Option(help="html, markdown, latex, latex-tables or csv; by default, as --out ends."),
     ] = None,
     out: Annotated[
         Path | None,

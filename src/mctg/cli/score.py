@@ -6,7 +6,7 @@ from typer import Argument, Option
 import mctg
 from mctg.cli.options import Device, Json, PresetName
 from mctg.cli.output import print_json, print_table
-from mctg.reporting.table import PLUS_MINUS, Table, number, percent
+from mctg.reporting.table import Table, number, percent
 
 
 def command(
@@ -44,7 +44,7 @@ def command(
         ["Mean words", number(scores["mean_words"])],
     ]
     caption = (
-        f"{PLUS_MINUS} is a 95% interval for sampling noise."
+        "Brackets hold a 95% interval for sampling noise."
         if judge
         else "Pass --judge for accuracy."
     )

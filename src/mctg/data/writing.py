@@ -55,7 +55,7 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Rows) -> None:
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
     book = openpyxl.Workbook()
-    sheet = book.worksheets[0]
+    sheet, wrapped = book.worksheets[0], openpyxl.styles.Alignment(wrap_text=True, vertical="top")
     for r, cells in enumerate([header, *([row.get(name) for name in header] for row in rows)], 1):
         for c, value in enumerate(cells, 1):
             if isinstance(value, str):
@@ -63,4 +63,10 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Rows) -> None:
                 sheet.cell(r, c, ILLEGAL_CHARACTERS_RE.sub(" ", value)).data_type = "s"
             else:
                 sheet.cell(r, c, value)
+    for column in sheet.columns:  # Wide enough to read, with long texts wrapped.
+        width = min(70, 2 + max(len(str(cell.value or "")) for cell in column))
+        sheet.column_dimensions[column[0].column_letter].width = width
+        for cell in column:
+            cell.alignment = wrapped
+    sheet.freeze_panes = "A2"
     book.save(path)

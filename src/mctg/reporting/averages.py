@@ -29,7 +29,7 @@ class Averages:
             for row in self.rows.get((protocol, side), ())
             for low, high in [row["accuracy_interval"]]
         ]
-        return average(parts, independent=True) if parts else None
+        return average(parts, independent=True).within(0, 1) if parts else None
 
     def perplexity(self, protocol: str, side: str) -> float | None:
         return whole_mean(row[self.perplexity_shown] for row in self.rows.get((protocol, side), ()))
@@ -39,7 +39,7 @@ class Averages:
         if protocol not in self.gaps:
             return None
         weights = [row["accuracy"] for row in self.rows[protocol, "seen"]]
-        return average(self.gaps[protocol], independent=True, weights=weights)
+        return average(self.gaps[protocol], independent=True, weights=weights).within(most=1)
 
     def summary(self) -> dict[str, Any]:
         """A_avg, P_avg and G_avg, with intervals for the first and last."""
@@ -52,7 +52,7 @@ class Averages:
         gap = _over_cells([self.gap(protocol) for protocol in GAP_PROTOCOLS])
         return figures | {
             "A_avg_interval": accuracy and accuracy.ends(0, 1),
-            "G_avg_interval": gap and gap.ends(),
+            "G_avg_interval": gap and gap.ends(most=1),
         }
 
 

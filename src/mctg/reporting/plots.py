@@ -3,6 +3,7 @@
 import io
 import itertools
 import re
+import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from mctg.scoring.intervals import accuracy_estimate
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 _MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼"}
+_WIDTH = 3.5
+"""In inches. At this width the text can still be read on a phone of 320 pixels."""
 STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "mctg",
@@ -62,50 +65,57 @@ def plots(results: Results) -> dict[str, list[tuple[str, str]]]:
                     f"{dataset}, {MODES[protocol]}",
                 )
                 rows = [[results.row(key, side) or {} for side in SIDES] for key in keys]
-                found["sides"].append((title, _svg(seen_and_unseen(rows))))
+                for measure in ("usable", "accuracy"):
+                    if scored := [pair for pair in rows if pair[1].get(measure) is not None]:
+                        found["sides"].append((title, _svg(seen_and_unseen(scored, measure))))
                 found["perplexity"].append(
                     (title, _against_perplexity(rows, results.perplexity_shown, styles))
                 )
     return found
 
 
-def seen_and_unseen(pairs: Sequence[Sequence[Mapping[str, Any]]]) -> Axes:
+def seen_and_unseen(
+    pairs: Sequence[Sequence[Mapping[str, Any]]], measure: str = "accuracy", label_width: int = 17
+) -> Axes:
     """From each method's seen and unseen rows."""
-    axes = _axes(0.8 + 0.26 * len(pairs), "Accuracy, %", "")
-    ranked = sorted(pairs, key=lambda pair: pair[1]["accuracy"])
+    ranked = sorted(pairs, key=lambda pair: pair[1][measure])
+    labels = [textwrap.wrap(pair[1]["method"], label_width) for pair in ranked]
+    height = 0.8 + len(pairs) * (0.12 + 0.14 * max(map(len, labels)))
+    axes = _axes(height, f"{measure.capitalize()}, %", "")
     for y, pair in enumerate(ranked):
         for row, colour, shift in zip(pair, _COLOURS, (0.13, -0.13)):
-            if row:
-                axes.plot(
-                    [100 * end for end in row["accuracy_interval"]],
-                    [y + shift] * 2,
-                    color=colour,
-                    lw=1.2,
-                )
-                axes.plot(100 * row["accuracy"], y + shift, "o", color=colour, ms=5, clip_on=False)
-    axes.set_yticks(range(len(ranked)), [_short(pair[1]["method"]) for pair in ranked])
+            if row.get(measure) is not None:
+                ends = [100 * end for end in row[f"{measure}_interval"]]
+                axes.plot(ends, [y + shift] * 2, color=colour, lw=1.2)
+                axes.plot(100 * row[measure], y + shift, "o", color=colour, ms=5, clip_on=False)
+    axes.set_yticks(range(len(ranked)), ["\n".join(lines) for lines in labels])
     axes.set_ylim(-0.6, len(ranked) - 0.4)
+    axes.set_xlim(_within_percent(axes.get_xlim()))
     return axes
 
 
 def _against_perplexity(
     pairs: Sequence[Sequence[Mapping[str, Any]]], measure: str, styles: Mapping[str, Mark]
 ) -> str:
-    axes = _axes(3, measure.replace("_", " ").capitalize(), "Unseen accuracy, %")
+    axes = _axes(2.7, measure.replace("_", " ").capitalize(), "Unseen accuracy, %")
     points = [row for _, row in pairs if row[measure]]
     for row in points:
         mark = styles[row["method"]]
-        axes.plot(row[measure], 100 * row["accuracy"], mark.marker, color=mark.colour, ms=7)
+        point = row[measure], 100 * row["accuracy"]
+        axes.plot(*point, mark.marker, color=mark.colour, ms=7, clip_on=False)
+    axes.set_ylim(_within_percent(axes.get_ylim()))
+    axes.locator_params("x", nbins=5)
     if points and max(row[measure] for row in points) > 4 * min(row[measure] for row in points):
         axes.set_xscale("log")
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        low, high = axes.get_xlim()
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axes.xaxis.set_minor_formatter(NullFormatter())
     return _svg(axes)
 
 
 def _against_divergence(results: Results, keys: Sequence[Key], styles: Mapping[str, Mark]) -> str:
-    axes = _axes(3, "Divergence of the split", "Unseen accuracy, %")
+    axes = _axes(2.7, "Divergence of the split", "Unseen accuracy, %")
     for key in keys:
         mark, runs = styles[key[1]], [run for run in results.runs[key] if "unseen" in run.sides]
         accuracies = [100 * accuracy_estimate(run.sides["unseen"]).value for run in runs]
@@ -118,15 +128,16 @@ def _against_divergence(results: Results, keys: Sequence[Key], styles: Mapping[s
             clip_on=False,
         )
     axes.set_xlim(0, 1)
+    axes.set_ylim(_within_percent(axes.get_ylim()))
     return _svg(axes)
 
 
 def _axes(height: float, across: str, up: str) -> Axes:
-    return Figure((4.4, height), layout="constrained").add_subplot(xlabel=across, ylabel=up)
+    return Figure((_WIDTH, height), layout="constrained").add_subplot(xlabel=across, ylabel=up)
 
 
-def _short(label: str) -> str:
-    return label if len(label) <= 26 else f"…{label[-25:]}"
+def _within_percent(limits: tuple[float, float]) -> tuple[float, float]:
+    return max(limits[0], 0), min(limits[1], 100)
 
 
 def _svg(axes: Axes) -> str:

@@ -11,6 +11,8 @@ from mctg.core.hashing import digest
 from mctg.core.storage import DamagedFileError, read_json_lines
 from mctg.protocols.split import MODES, PROTOCOLS
 from mctg.reporting.averages import Averages
+from mctg.reporting.rating.store import Ratings
+from mctg.reporting.rating.summary import summarise_ratings
 from mctg.runner.folder import SCORES, RunFolder, job_result
 from mctg.scoring import intervals
 from mctg.scoring.intervals import Estimate, Interval, RunKey
@@ -50,6 +52,7 @@ class Results:
     jobs: Mapping[str, int] = field(default_factory=dict)
     plan: Sequence[Mapping[str, Any]] = ()
     """After a dry run, each job and whether it is done."""
+    ratings: Ratings = field(default_factory=Ratings)
 
     @classmethod
     def read(cls, folder: RunFolder, manifest: Mapping[str, Any] | None = None) -> "Results":
@@ -75,7 +78,7 @@ class Results:
                 finished.append(_read_run(folder, cell))
             except DamagedFileError as error:
                 missing[key].append(f"{error.path} is truncated or damaged")
-        return cls(manifest, runs, dict(missing))
+        return cls(manifest, runs, dict(missing), ratings=Ratings.read(folder.path))
 
     def __repr__(self) -> str:
         return f"Results({len(self.rows)} rows, jobs={dict(self.jobs)})"
@@ -128,7 +131,7 @@ class Results:
             for k in unseen
             if k in seen and seen[k].value
         }
-        return None if value is None or not runs else intervals.interval(runs, value)
+        return None if value is None or not runs else intervals.interval(runs, value).within(most=1)
 
     def comparisons(self) -> Iterator[tuple[Key, Key, str, Interval]]:
         """(first, second, side, first's accuracy minus second's) for every pair of methods."""
@@ -162,6 +165,11 @@ class Results:
     def judges(self) -> dict[str, Any]:
         return {key[0]: runs[0].record["judge"] for key, runs in self.runs.items() if runs}
 
+    @cached_property
+    def rated(self) -> dict[str, Any] | None:
+        """What people's ratings show, if any have been read."""
+        return summarise_ratings(self)
+
     @property
     def finished(self) -> str | None:
         """When the last run was scored."""
@@ -183,6 +191,8 @@ class Results:
             for setting, choices in ran.items()
             if len(choices) > 1
         ]
+        if self.rated and (gone := self.rated["texts_no_longer_in_run"]):
+            notes.append(f"{gone} rated text(s) are no longer in the run, and are left out.")
         return list(dict.fromkeys(notes))
 
     def to_json(self) -> dict[str, Any]:
@@ -213,6 +223,7 @@ class Results:
             "judges": self.judges,
             "notes": self.notes,
             "jobs": dict(self.jobs),
+            **({"ratings": self.rated} if self.rated else {}),
             **({"plan": self.plan} if self.plan else {}),
         }
 

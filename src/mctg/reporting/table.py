@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 MISSING = "\N{EN DASH}"
-PLUS_MINUS = "\N{PLUS-MINUS SIGN}"
+INTERVAL = r"\[-?\d+\.\d+, -?\d+\.\d+\]"
+"""The pattern of an interval, as `number` writes it."""
 
 
 @dataclass(frozen=True)
@@ -16,15 +17,29 @@ class Table:
     rows: Sequence[Sequence[str]]
     labels: int = 1
     caption: str = ""
+    best: frozenset[tuple[int, int]] = frozenset()
+    """The (row, column) of each figure to set in bold."""
+    references: frozenset[int] = frozenset()
+    """The rows to set in italics, as they are not methods."""
+    groups: Sequence[str] = ()
+    """The heading above each column's own. A table that has them is for LaTeX, as its header is."""
+
+    @property
+    def key(self) -> str:
+        """What bold and italics mean, for the formats that have them."""
+        rivals = "row" if len(self.rows) - len(self.references) < 2 else "method"
+        bold = f"The best {rivals} in each column is in bold." if self.best else ""
+        return f"{bold} {'Reference rows are in italics.' if self.references else ''}".strip()
 
 
-def number(value: float | None, digits: int = 1) -> str:
-    return MISSING if value is None else f"{round(value, digits) + 0.0:.{digits}f}"
-
-
-def percent(value: float | None, ends: Sequence[float] | None = None) -> str:
-    """A fraction in percent, with the farther of its interval's `ends` as a margin."""
+def number(value: float | None, digits: int = 1, ends: Sequence[float] | None = None) -> str:
+    """A figure, with both `ends` of its interval, which is lopsided near the edge of a range."""
     if value is None:
         return MISSING
-    margin = f" {PLUS_MINUS}{100 * max(abs(end - value) for end in ends):.1f}" if ends else ""
-    return number(100 * value) + margin
+    text = f"{round(value, digits) + 0.0:.{digits}f}"
+    return f"{text} [{', '.join(number(end, digits) for end in ends)}]" if ends else text
+
+
+def percent(value: float | None, ends: Sequence[float] | None = None, digits: int = 1) -> str:
+    """A fraction in percent."""
+    return number(value and 100 * value, digits, ends and [100 * end for end in ends])

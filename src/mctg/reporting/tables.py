@@ -1,84 +1,22 @@
-"""The tables of a report."""
+"""The tables that span a run: averages, comparisons, aspects and provenance."""
 
 from collections.abc import Iterable
 
 from mctg.protocols.split import MODES
 from mctg.reporting.averages import Averages
+from mctg.reporting.rating.tables import rating_tables
 from mctg.reporting.results import SIDES, Key, Results
-from mctg.reporting.table import MISSING, PLUS_MINUS, Table, number, percent
+from mctg.reporting.scores import BEST_OF, best_of, detail_tables
+from mctg.reporting.table import MISSING, Table, number, percent
 from mctg.scoring.intervals import Interval
 from mctg.scoring.summary import MAIN_CELLS, whole_mean
 
-COVERS = {
-    "sampling": "sampling noise alone",
-    "seeds": "training seeds and sampling, on this split",
-    "splits": "the choice of split, training and sampling",
-}
 
-
-def detail_tables(results: Results) -> list[Table]:
-    """A table for each data set and protocol, with a row for each method and side."""
-    tables = []
-    for dataset, protocol in dict.fromkeys((key[0], key[2]) for key in results.runs):
-        keys = [key for key in results.runs if (key[0], key[2]) == (dataset, protocol)]
-        sides = SIDES[:1] if protocol == "original" else SIDES
-        header = [
-            "Method",
-            "Side",
-            "Accuracy",
-            "Joint",
-            "Gap",
-            "PPL",
-            "Dist-3",
-            "Words",
-            "Copy",
-            "ms",
-        ]
-        rows = [_detail_row(results, key, side) for key in keys for side in sides]
-        title = f"{dataset}, {MODES[protocol]}"
-        tables.append(Table(title, header, rows, 2, _detail_caption(results, keys)))
-    return tables
-
-
-def _detail_row(results: Results, key: Key, side: str) -> list[str]:
-    row = results.row(key, side)
-    label = key[1] + "*" * (key in results.missing)
-    if row is None:
-        return [label, side, *[MISSING] * 8]
-    seconds = row["seconds_per_text"]
-    return [
-        label,
-        side,
-        percent(row["accuracy"], row["accuracy_interval"]),
-        percent(row["joint_accuracy"], row["joint_accuracy_interval"]),
-        _with_margin(results.gap(key)) if side == "unseen" else "",
-        number(row[results.perplexity_shown]),
-        number(row["dist3"], 2),
-        number(row["mean_words"]),
-        percent(row["copy_rate"]),
-        number(seconds and 1000 * seconds, 0),
-    ]
-
-
-def _detail_caption(results: Results, keys: list[Key]) -> str:
-    rows = [row for key in keys if (row := results.row(key, "seen"))]
-    if not rows:
-        return "* Some runs are missing."
-    judge = rows[0]["judge_accuracy"]
-    covers = "; or ".join(dict.fromkeys(COVERS[row["interval_covers"]] for row in rows))
-    parts = [
-        f"The judge's own held-out accuracy is {percent(judge)}%." if judge is not None else "",
-        f"Accuracy, joint accuracy, gap and copy rate are in %; {PLUS_MINUS} is a 95% interval",
-        f"that covers {covers}. PPL is {results.perplexity_shown.replace('_', ' ')}; Dist-3 is",
-        f"over {rows[0]['dist3_texts']} texts; ms is decoding time a text.",
-        *(
-            f"{row['method']} had a pseudo-compositional batch in {percent(share)}% of updates."
-            for row in rows
-            if (share := row["pseudo_compositional_share"]) is not None
-        ),
-        "* Some runs are missing." if any(key in results.missing for key in keys) else "",
-    ]
-    return " ".join(part for part in parts if part)
+def averaged_tables(results: Results) -> list[Table]:
+    """The main table and Few-Shot's, each if one of its protocols was planned."""
+    protocols = {protocol for _, _, protocol in results.runs}
+    tables = [main_table(results)] if protocols - {"few-shot"} else []
+    return [*tables, few_shot_table(results)] if "few-shot" in protocols else tables
 
 
 def main_table(results: Results) -> Table:
@@ -98,7 +36,7 @@ def main_table(results: Results) -> Table:
             ]
         )
     header = ["Method", *header, "A_avg", "P_avg", "G_avg"]
-    return Table("Main table", header, rows, caption=_averaged_caption(results))
+    return _averaged_table(results, "Main table", header, rows)
 
 
 def few_shot_table(results: Results) -> Table:
@@ -106,25 +44,30 @@ def few_shot_table(results: Results) -> Table:
     for method in results.manifest["methods"]:
         averages = results.averages(method)
         sides = (_pair(averages, "few-shot", side) for side in SIDES)
-        rows.append([method, *sides, _with_margin(averages.gap("few-shot"))])
-    return Table(
-        "Few-Shot", ["Method", "Seen", "Unseen", "Gap"], rows, caption=_averaged_caption(results)
-    )
+        rows.append([method, *sides, _with_interval(averages.gap("few-shot"))])
+    return _averaged_table(results, "Few-Shot", ["Method", "Seen", "Unseen", "Gap"], rows)
 
 
 def _pair(averages: Averages, protocol: str, side: str) -> str:
     if not (accuracy := averages.accuracy(protocol, side)):
         return MISSING
-    return f"{_with_margin(accuracy)} / {number(averages.perplexity(protocol, side))}"
+    return f"{_with_interval(accuracy)} / {number(averages.perplexity(protocol, side))}"
 
 
-def _averaged_caption(results: Results) -> str:
-    return (
+def _averaged_table(
+    results: Results, title: str, header: list[str], rows: list[list[str]]
+) -> Table:
+    drafts = [best_of(results, row[0]) for row in rows]
+    if any(drafts):
+        header = [*header, BEST_OF.name]
+        rows = [[*row, number(count, 0)] for row, count in zip(rows, drafts)]
+    caption = (
         f"Accuracy in % / {results.perplexity_shown.replace('_', ' ')}, averaged over "
-        f"{', '.join(results.manifest['datasets'])}. {PLUS_MINUS} is a 95% interval; each data "
+        f"{', '.join(results.manifest['datasets'])}. Brackets hold a 95% interval; each data "
         "set's own table says what it covers. A dash marks a cell that was not run in full on "
         "every data set, and any average that would need it."
     )
+    return Table(title, header, rows, caption=caption)
 
 
 def comparison_tables(results: Results) -> list[Table]:
@@ -151,7 +94,7 @@ def _comparison_table(title: str, pairs: Iterable[tuple[Key, Key, str, Interval]
             first[1],
             second[1],
             side,
-            _with_margin(found),
+            _with_interval(found),
             found.covers,
             "A" if found.low > 0 else "B" if found.high < 0 else "unclear",
         ]
@@ -194,7 +137,7 @@ def aspect_tables(results: Results) -> list[Table]:
     return tables
 
 
-def _with_margin(found: Interval | None) -> str:
+def _with_interval(found: Interval | None) -> str:
     return percent(found.value, (found.low, found.high)) if found else MISSING
 
 
@@ -254,11 +197,12 @@ def provenance_tables(results: Results) -> list[Table]:
     ]
 
 
-def all_tables(results: Results) -> list[Table]:
+def supporting_tables(results: Results) -> list[Table]:
+    """Every table but the headlines."""
     return [
-        main_table(results),
-        few_shot_table(results),
+        *averaged_tables(results),
         *detail_tables(results),
+        *rating_tables(results),
         *comparison_tables(results),
         *aspect_tables(results),
         *provenance_tables(results),

@@ -3,12 +3,15 @@
 An interval covers the widest source of variation that was repeated: splits, or else training
 seeds, or else only the sampling of texts. Repeats give a Student's t interval over their means,
 which is never let be narrower than sampling noise alone would make it.
+
+An interval is cut to its figure's range: [0, 1] for a share, [-1, 1] for a difference of shares,
+and at most 1 for a gap, which has no lower limit.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from statistics import fmean, stdev
 from typing import Any
@@ -48,9 +51,14 @@ class Interval:
     def margin(self) -> float:
         return max(self.high - self.value, self.value - self.low)
 
+    def within(self, least: float = -math.inf, most: float = math.inf) -> "Interval":
+        """Cut to the figure's range. The truth lies there, so it is covered no less often."""
+        return replace(self, low=max(self.low, least), high=min(self.high, most))
+
     def ends(self, least: float = -math.inf, most: float = math.inf) -> list[float]:
         """As JSON gives them: rounded, and within the figure's range."""
-        return [round(max(self.low, least), 4), round(min(self.high, most), 4)]
+        cut = self.within(least, most)
+        return [round(cut.low, 4), round(cut.high, 4)]
 
 
 def _share_right(hits: Mapping[str, bool]) -> float:
@@ -146,4 +154,4 @@ def paired_difference(
         for key, run in first.items()
         if key in second
     }
-    return interval(shared) if shared else None
+    return interval(shared).within(-1, 1) if shared else None

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mctg.core.grid import match_name
 from mctg.core.storage import PathLike, check_new_file, write_text
-from mctg.reporting import formats, page
+from mctg.reporting import formats, latex, page
 from mctg.reporting.results import Results
 from mctg.runner.folder import RunFolder
 
@@ -13,7 +13,8 @@ PAGE = "report.html"
 _RENDERERS = {
     "html": page.html,
     "markdown": formats.markdown,
-    "latex": formats.latex,
+    "latex": latex.document,
+    "latex-tables": latex.for_a_paper,
     "csv": formats.csv,
 }
 _ENDINGS = {".md": "markdown", ".tex": "latex", ".csv": "csv"}
@@ -35,7 +36,7 @@ def report(
     out: PathLike | None = None,
     overwrite: bool = False,
 ) -> Report:
-    """Render a run folder as `html`, `markdown`, `latex` or `csv`.
+    """Render a run folder as `html`, `markdown`, `latex`, `latex-tables` or `csv`.
 
     Without `format`, the ending of `out` decides. Without `out`, HTML replaces the run's own page.
     """

@@ -1,0 +1,116 @@
+"""The tables as LaTeX, which needs only booktabs and graphicx. Users' names stay text."""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+from mctg.reporting.paper import paper_tables
+from mctg.reporting.results import Results
+from mctg.reporting.scores import headline_tables
+from mctg.reporting.table import INTERVAL, MISSING, Table
+from mctg.reporting.tables import supporting_tables
+
+_ESCAPES = {
+    **{c: f"\\{c}" for c in "&%$#_{}"},
+    **{c: f"{{{c}}}" for c in "[]*"},  # After a row's end, they would be read as its options.
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    MISSING: "--",
+    "\N{MINUS SIGN}": "$-$",
+}
+_ROWS_A_PAGE = 40
+_WAITING_FLOATS = 16
+"""LaTeX stops if too many tables wait for a place, so each batch of them is put out at once."""
+
+
+def for_a_paper(results: Results) -> str:
+    """The headlines and the paper's tables, to be read with `\\input` or pasted."""
+    return "% Needs \\usepackage{booktabs,graphicx}.\n\n" + "\n".join(_paper_floats(results))
+
+
+def document(results: Results) -> str:
+    """A whole document: the tables for a paper, and then every other."""
+    floats = _paper_floats(results)
+    floats += [text for table in supporting_tables(results) for text in _floats(table)]
+    batches = [floats[i : i + _WAITING_FLOATS] for i in range(0, len(floats), _WAITING_FLOATS)]
+    notes = "".join(f"\\noindent {_text(note)}\\par\n" for note in results.notes)
+    body = "\\clearpage\n".join([*map("\n".join, batches), notes])
+    packages = "\\usepackage[margin=2cm]{geometry}\n\\usepackage{booktabs,graphicx}\n"
+    return f"\\documentclass{{article}}\n{packages}\\begin{{document}}\n\n{body}\\end{{document}}\n"
+
+
+def _paper_floats(results: Results) -> list[str]:
+    tables = [*headline_tables(results), *paper_tables(results)]
+    return [text for table in tables for text in _floats(table, _label(table.title))]
+
+
+def _floats(table: Table, label: str = "") -> Iterator[str]:
+    """`table*` spans both columns of a two-column paper, and is a plain table in any other."""
+    columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
+    caption = _text(f"{table.title}. {table.caption} {table.key}")
+    for start in range(0, len(table.rows), _ROWS_A_PAGE):
+        lines = [
+            r"\begin{table*}[tp]\centering\small\setlength{\tabcolsep}{4pt}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{columns}}}",
+            r"\toprule",
+            *_header(table),
+            r"\midrule",
+            *(_row(table, i) for i in range(len(table.rows))[start : start + _ROWS_A_PAGE]),
+            r"\bottomrule",
+            r"\end{tabular}}",
+            rf"\caption{{{caption}}}",
+            *([rf"\label{{tab:{label}}}"] if label and start == 0 else []),
+            r"\end{table*}",
+        ]
+        yield "\n".join(lines) + "\n"
+
+
+def _label(title: str) -> str:
+    """The words before the colon, as in `yelp-acd`."""
+    return "-".join(re.findall("[a-z0-9]+", title.rsplit(":", 1)[0].lower()))
+
+
+def _header(table: Table) -> list[str]:
+    if not table.groups:
+        return [_line(list(map(_text, table.header)))]
+    spans, rules, done = [], "", 0
+    for group, members in itertools.groupby(table.groups):
+        width = len(list(members))
+        spans.append(rf"\multicolumn{{{width}}}{{c}}{{{_text(group)}}}")
+        if group:
+            rules += rf"\cmidrule(lr){{{done + 1}-{done + width}}}"
+        done += width
+    return [_line(spans), rules, _line(list(table.header))]
+
+
+def _row(table: Table, i: int) -> str:
+    labels, figures = table.rows[i][: table.labels], table.rows[i][table.labels :]
+    names = [rf"\textit{{{_text(n)}}}" if i in table.references else _text(n) for n in labels]
+    cells = [_figure(cell, (i, k) in table.best) for k, cell in enumerate(figures, table.labels)]
+    # Reference rows that all come last stand under a rule of their own.
+    apart = i > 0 and table.references == set(range(i, len(table.rows)))
+    return ("\\midrule\n" if apart else "") + _line([*names, *cells])
+
+
+def _figure(cell: str, best: bool) -> str:
+    parts = []
+    for part in filter(None, re.split(f" ({INTERVAL})", cell)):
+        text = re.sub(r"-(?=\d)", "$-$", _text(part))
+        if re.fullmatch(INTERVAL, part):
+            parts.append(rf"\,{{\scriptsize {text}}}")
+        else:
+            parts.append(rf"\textbf{{{text}}}" if best else text)
+    return " ".join(parts)
+
+
+def _line(cells: list[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _text(text: str) -> str:
+    return "".join(_ESCAPES.get(character, character) for character in " ".join(text.split()))
