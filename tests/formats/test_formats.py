@@ -11,7 +11,7 @@ from tests.helpers import records_of, write_lines
 
 
 @pytest.fixture(
-    scope="module", params=sorted(Path(__file__).parent.glob("v*")), ids=lambda p: p.name
+    scope="module", params=sorted(Path(__file__).parent.glob("v*/")), ids=lambda p: p.name
 )
 def home(request, tmp_path_factory):
     home = shutil.copytree(request.param, tmp_path_factory.mktemp("formats") / "stored")

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mctg.core.settings import GenerationSettings
 
-_GROUP = 16
+_GROUP = 4
 # SplitMix64's constants, as signed integers.
 _GAMMA, _FIRST, _SECOND = (
     constant - 2**64 for constant in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
@@ -50,15 +50,15 @@ def choose(logits: Tensor, keys: Tensor, length: int, settings: GenerationSettin
 def top_k(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """Each row's `k` largest logits and their tokens, in no order.
 
-    They all lie in the `k` groups of tokens with the largest maxima. A CPU finds those groups
-    several times faster than it searches the whole vocabulary.
+    They all lie in the `k` groups of tokens with the largest maxima. A CPU finds those groups,
+    in the same way, several times faster than it searches the whole vocabulary.
     """
     (rows, size), groups = logits.shape, logits.shape[1] // _GROUP
-    if not logits.is_cpu or groups < 4 * k:
+    if not logits.is_cpu or groups < 2 * k:
         return logits.topk(min(k, size), sorted=False)
     grouped = groups * _GROUP
     maxima = logits[:, :grouped].unflatten(1, (_GROUP, groups)).amax(1)
-    members = maxima.topk(k, sorted=False).indices[..., None] + torch.arange(0, grouped, groups)
+    members = top_k(maxima, k)[1][..., None] + torch.arange(0, grouped, groups)
     candidates = torch.cat([members.flatten(1), torch.arange(grouped, size).expand(rows, -1)], 1)
     top, places = logits.gather(1, candidates).topk(k, sorted=False)
     return top, candidates.gather(1, places)
