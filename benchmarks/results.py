@@ -269,12 +269,31 @@ def speed() -> Table:
 
 
 @table
+def peers() -> Table:
+    rows = []
+    for found in read("speed")["decoding"]:
+        rates = found["tokens_per_second"]
+        others = [rates.get(who) for who in ("ctranslate2", "generate")]
+        rows.append(
+            [
+                found["model"].partition("/")[2],
+                found["precision"],
+                *(number(rate, 0) for rate in (rates["mctg"], *others)),
+                *(number(rate and rates["mctg"] / rate, 2) for rate in others),
+                number(found["first_call_seconds"]),
+            ]
+        )
+    ratios = "\N{DIVISION SIGN} CTranslate2|\N{DIVISION SIGN} generate"
+    return make(f"Model|Precision|mctg|CTranslate2|generate|{ratios}|First call, s", rows, 2)
+
+
+@table
 def precision() -> Table:
     rows = [
-        [r["precision"], str(r["tokens_per_second"]), percent(r["accuracy"])]
+        [r["model"].partition("/")[2], r["precision"], number(r["kl"], 4), number(r["perplexity"])]
         for r in lines("precision")
     ]
-    return make("Precision|Tokens/s|Accuracy", rows)
+    return make("Model|Precision|KL from float32|Perplexity", rows, 2)
 
 
 @table

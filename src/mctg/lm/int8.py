@@ -9,8 +9,9 @@ CALIBRATION_TEXT = (
     "We got there at 7:30 and waited an hour, but the soup was great! I don't know why they "
     "stopped making it. Prices are fair, and the people who run it love their work."
 )
+HAS_VNNI = bool(CPU_FEATURES.get("avx512_vnni") or CPU_FEATURES.get("avx_vnni"))
 # Without VNNI a kernel adds pairs of products in 16 bits, which inputs of 8 bits would overflow.
-_INPUT_LEVELS = 127 if CPU_FEATURES.get("avx512_vnni") or CPU_FEATURES.get("avx_vnni") else 63
+_INPUT_LEVELS = 127 if HAS_VNNI else 63
 
 
 class Int8Product:
