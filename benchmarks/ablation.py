@@ -2,22 +2,17 @@
 
     python benchmarks/ablation.py DATA CTRL JUDGE
 
-CTRL is a `ctrl` generator of ACD split 0 and JUDGE is the data's judge; a run folder has both.
+CTRL comes from `mctg train DATA --method ctrl --split acd:0`, and JUDGE from `mctg judge DATA`.
 """
 
 import json
 import sys
 from collections.abc import Callable, Sequence
 
-import torch
-
 import mctg
 from mctg.core.memory import reuse_freed_memory
 from mctg.lm.backbone import Backbone
 from mctg.lm.sampler import Request
-from mctg.methods.compose import reading
-from mctg.methods.compose.method import Compose, best_of
-from mctg.methods.compose.steering import log_chances
 from mctg.runner.requests import samples_for
 from mctg.scoring.measures import measure
 from mctg.scoring.scorer import score_texts
@@ -34,20 +29,6 @@ DECODING = {
     "no pacing": {"pacing": 0},
 }
 TRAINING = {"no context in the terms": {"rank": 0}, "no price on a term's size": {"sparsity": 0}}
-
-
-@torch.no_grad()
-def best_of_ctrl(ctrl: mctg.Generator, compose: Compose, requests: Sequence[Request]) -> list[str]:
-    """`ctrl` with compose's choice among drafts, by compose's guide."""
-
-    def draft(drafts: Sequence[Request]) -> list[tuple[str, float]]:
-        texts = ctrl.write(drafts)
-        states = reading.read_states(compose.backbone, compose.encode(texts))
-        asked = compose.one_hot([request.combination for request in drafts])
-        logits = compose.guide(compose.pool(states, len(texts)), asked)
-        return list(zip(texts, log_chances(logits, asked, compose.grid.shape).sum(1).tolist()))
-
-    return best_of(requests, draft, compose.settings)
 
 
 def main() -> None:
@@ -69,7 +50,7 @@ def main() -> None:
     for name, options in TRAINING.items():
         row(name, mctg.train(data, split="acd:0", options=options).write)
     row("ctrl", ctrl.write)
-    row("ctrl, best of 4", lambda asked: best_of_ctrl(ctrl, compose.method, asked))
+    row("ctrl, best of 4", ctrl.with_options({"best_of": 4}).write)
     nameless = mctg.train(data, split="few-shot:0", options={"use_names": False})
     row("no names", nameless.write, "few-shot")
 

@@ -7,14 +7,12 @@ import torch
 import mctg
 from mctg.core.grid import Grid
 from mctg.lm.device import seeded
-from mctg.lm.sampler import Request
 from mctg.methods.compose import attribution, steering
-from mctg.methods.compose.guide import Guide
 from mctg.methods.compose.head import centring
-from mctg.methods.compose.method import best_of
 from mctg.methods.compose.reading import States, read_states
-from mctg.methods.compose.settings import ComposeSettings
 from mctg.methods.compose.surprise import UsualSurprise
+from mctg.methods.drafts.guide import Guide, log_chances
+from mctg.methods.reading import balanced_sample
 from mctg.protocols.space import attribute_matrix
 from mctg.scoring.scorer import likelihoods
 
@@ -155,20 +153,6 @@ def test_guidance_grows_over_the_ramp(generator):
     assert write(ramp=10**9) == write(strength=1) != write(ramp=1)
 
 
-def test_the_first_confident_draft_is_kept_or_else_the_best():
-    chances = {0: [0.95, 0.99, 0.99], 1: [0.2, 0.92, 0.99], 2: [0.2, 0.6, 0.3]}
-
-    def write(drafts):
-        return [(f"draft {d.draft}", math.log(chances[d.sample][d.draft])) for d in drafts]
-
-    requests = [Request(("a",), "", sample) for sample in chances]
-    assert best_of(requests, write, ComposeSettings(best_of=3, confidence=0.9)) == [
-        "draft 0",
-        "draft 1",
-        "draft 1",
-    ]
-
-
 def test_the_states_that_are_stored_are_bounded_and_cover_every_cell(build, corpus, monkeypatch):
     from mctg.methods.compose import reading
     from mctg.training.loop import Session
@@ -184,10 +168,7 @@ def test_the_states_that_are_stored_are_bounded_and_cover_every_cell(build, corp
     )
     stats = build("compose", max_positions=400).fit(lopsided, Session())
     assert 380 < len(stored[0].vectors) <= 400
-    assert (
-        reading.balanced_sample(lopsided, 16, 400, build("compose").backbone, 0).cells
-        == corpus.cells
-    )
+    assert balanced_sample(lopsided, 16, 400, build("compose").backbone, 0).cells == corpus.cells
     assert stats["texts_read"] < 30
 
 
@@ -260,4 +241,4 @@ def test_a_thin_tables_guide_still_tells_its_attributes_apart(tiny):
     states = read_states(method.backbone, method.encode([row["text"] for row in rows]))
     asked = method.one_hot([(row["x"], row["y"]) for row in rows])
     logits = method.guide(method.pool(states, len(rows)), asked)
-    assert steering.log_chances(logits, asked, (2, 2)).exp().mean() > 0.8
+    assert log_chances(logits, asked, (2, 2)).exp().mean() > 0.8

@@ -39,6 +39,7 @@ class MethodSettings(Settings):
     )
     lora_rank: int = Field(0, ge=0, description="tune a LoRA adapter of this rank; 0 is off")
     lora_alpha: float = Field(32.0, gt=0, description="the adapter is scaled by alpha / rank")
+    best_of: int = Field(1, ge=1, description="the most drafts of a text; a filter picks one")
 
 
 class FrozenSettings(MethodSettings):

@@ -16,6 +16,7 @@ from mctg.lm.backbone import Backbone
 from mctg.lm.loading import ModelRef
 from mctg.lm.prefix import Prefix
 from mctg.lm.sampler import Request, Step, encode_openings, sample
+from mctg.methods.drafts.guide import one_hot
 from mctg.training.loop import Session
 
 
@@ -104,11 +105,7 @@ class Method(nn.Module):
 
     def one_hot(self, combinations: Sequence[Combination]) -> Tensor:
         """[row, attribute], with nothing set for an aspect that is left open."""
-        columns = {pair: column for column, pair in enumerate(self.grid.attributes())}
-        hot = torch.zeros(len(combinations), len(columns))
-        for row, combination in enumerate(combinations):
-            hot[row, [columns[pair] for pair in zip(self.grid.aspects, combination) if pair[1]]] = 1
-        return hot.to(self.backbone.device)
+        return one_hot(self.grid, combinations).to(self.backbone.device)
 
     @torch.no_grad()
     def check(self, generation: GenerationSettings) -> None:
@@ -150,7 +147,13 @@ class Method(nn.Module):
                 parameter.data = parameter.data.float()
 
 
+class UncontrolledSettings(FrozenSettings):
+    """It is shown no text, so there is none to fit a filter of drafts on."""
+
+    best_of: ClassVar[int] = 1  # type: ignore[misc]
+
+
 class Uncontrolled(Method):
     """Reference: the bare backbone."""
 
-    Settings = FrozenSettings
+    Settings = UncontrolledSettings

@@ -1,6 +1,7 @@
 """A trained method: it writes texts, and is saved to and loaded from a folder."""
 
 import copy
+import gc
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ import torch
 
 from mctg.core.errors import MctgError, require_at_least, unknown
 from mctg.core.grid import Combination, Grid
-from mctg.core.presets import Overrides, Preset
+from mctg.core.presets import Overrides, Preset, merge_overrides
 from mctg.core.storage import (
     MANIFEST,
     DamagedFileError,
@@ -27,6 +28,7 @@ from mctg.lm.loading import WEIGHTS, load_tensors, save_tensors
 from mctg.lm.sampler import Request
 from mctg.methods.base import Method
 from mctg.methods.card import model_card
+from mctg.methods.drafts.filter import FILTER, DraftFilter
 from mctg.methods.recipe import Recipe
 from mctg.methods.registry import MethodRef
 from mctg.training.loop import Session
@@ -41,6 +43,7 @@ class Generator:
     seen: tuple[Combination, ...]
     training: Mapping[str, float]
     """Numbers from training: texts, seed, seconds, and whatever the method reported."""
+    draft_filter: DraftFilter | None = None
 
     @property
     def grid(self) -> Grid:
@@ -61,7 +64,7 @@ class Generator:
         """`n` texts with these attributes, or for every combination if none are given.
 
         Each record has `text` and a key for each aspect. `options` overrides `generation.*`
-        settings and the method's own decoding settings for this call.
+        settings, `best_of` and the method's own decoding settings for this call.
         """
         require_at_least(1, n=n)
         combinations = self.grid.combinations() if attributes is None else [self._asked(attributes)]
@@ -73,6 +76,17 @@ class Generator:
         ]
 
     def write(self, requests: Sequence[Request]) -> list[str]:
+        if (drafts := self.recipe.drafts()) == 1:
+            return self._write_once(requests)
+        if self.draft_filter is None:
+            raise MctgError(
+                f"best_of={drafts} needs a filter to pick among drafts, and this generator has "
+                f"none. Make one that has with `mctg train DATA --method {self.recipe.method.name} "
+                f"-O best_of={drafts} --out NEW`, or write with best_of=1."
+            )
+        return self.draft_filter.choose(requests, self._write_once, drafts)
+
+    def _write_once(self, requests: Sequence[Request]) -> list[str]:
         with torch.no_grad():
             texts = list(self.method.write(requests, self.recipe.generation))
         if len(texts) != len(requests) or not all(isinstance(text, str) for text in texts):
@@ -84,9 +98,13 @@ class Generator:
     def with_options(self, options: Overrides) -> "Generator":
         """The same weights with other decoding settings. This generator stays as it is."""
         stored = {**self.recipe.settings, "generation": self.recipe.generation.model_dump()}
-        preset = Preset.over(stored, options)
+        given, method = merge_overrides(options), self.recipe.method
+        # As in `train`, a setting may stand under its method's name.
+        names = [n for n in dict.fromkeys([method.base, method.name]) if type(given.get(n)) is dict]
+        tables = [given.pop(name) for name in names]
+        preset = Preset.over(stored, given, *tables)
         for name in preset.overrides:
-            if name not in (allowed := ["generation", *self.method.decoding_settings]):
+            if name not in (allowed := ["generation", *self.recipe.decoding()]):
                 raise unknown(f"decoding setting of {self.recipe.method.name}", name, allowed)
         settings = preset.settings(self.method.Settings, self.recipe.method.name)
         values, generation = settings.model_dump(mode="json"), preset.generation()
@@ -98,6 +116,12 @@ class Generator:
         method.settings = recipe.typed_settings()
         method.check(recipe.generation)
         return replace(self, method=method, recipe=recipe)
+
+    def with_filter(self, folder: Path) -> "Generator":
+        """The same weights, with the filter of drafts that is saved in `folder`."""
+        device = str(self.method.backbone.device)
+        found = DraftFilter.read(folder, self.recipe.reader(), self.grid, device)
+        return replace(self, draft_filter=found)
 
     def save(self, folder: PathLike) -> None:
         """Write a manifest, the trained weights and a model card into a new folder."""
@@ -112,6 +136,8 @@ class Generator:
         }
         with atomic(Path(folder)) as scratch:
             save_tensors(scratch / WEIGHTS, self.method.trained_tensors())
+            if self.draft_filter:
+                self.draft_filter.save(scratch)
             write_manifest(scratch, "generator", manifest)
             (scratch / "README.md").write_text(model_card(manifest), encoding="utf-8")
 
@@ -122,14 +148,24 @@ class Generator:
         return tuple(given.get(aspect, "") for aspect in self.grid.aspects)
 
 
-def fit_generator(recipe: Recipe, seen: Corpus, session: Session, device: str) -> Generator:
+def fit_generator(
+    recipe: Recipe, seen: Corpus, session: Session, device: str, with_filter: bool = False
+) -> Generator:
+    """It has a filter of drafts if the recipe needs one, or if `with_filter` asks for one."""
+    draft_filter = None
+    if recipe.drafts() > 1 or (with_filter and recipe.takes_filter()):
+        # The filter comes first, so that the device holds one backbone at a time.
+        recipe.build(seen.grid, device)  # This refuses bad settings before any work.
+        gc.collect()
+        draft_filter = DraftFilter.fit(recipe.reader(), seen, device)
+        gc.collect()
     method = recipe.build(seen.grid, device, session.seed)
     started = time.perf_counter()
     with seeded(session.seed):
         stats = method.fit(seen, session) or {}
     method.eval()
     numbers = {"texts": len(seen), "seed": session.seed, "seconds": time.perf_counter() - started}
-    return Generator(method, recipe, seen.cells, {**numbers, **stats})
+    return Generator(method, recipe, seen.cells, {**numbers, **stats}, draft_filter)
 
 
 def read_generator(folder: Path, device: str, method: MethodRef | None = None) -> Generator:
@@ -158,4 +194,5 @@ def read_generator(folder: Path, device: str, method: MethodRef | None = None) -
             )
         expected[name].copy_(tensors[name])
     loaded.state = state
-    return Generator(loaded, recipe, seen, training)
+    generator = Generator(loaded, recipe, seen, training)
+    return generator.with_filter(folder) if (folder / FILTER).exists() else generator

@@ -1,7 +1,8 @@
 """A method with its settings and models, all resolved: what training needs apart from text."""
 
+import inspect
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from mctg.core.grid import Combination, Grid
@@ -9,12 +10,12 @@ from mctg.core.naming import naming_values
 from mctg.core.presets import Preset
 from mctg.core.settings import GenerationSettings, MethodSettings
 from mctg.data.corpus import Corpus
-from mctg.lm.backbone import Backbone
 from mctg.lm.compatibility import counts_padding
 from mctg.lm.device import seeded
 from mctg.lm.loading import ModelRef, Pins
 from mctg.lm.tokens import SpecialTokens, corrected_tokens, declared_tokens
 from mctg.methods.base import Method
+from mctg.methods.drafts.filter import Reader
 from mctg.methods.registry import MethodRef
 
 _MODEL_SETTINGS = ("backbone", "encoder")
@@ -56,7 +57,25 @@ class Recipe:
 
     def decoding(self) -> dict[str, Any]:
         values = self.typed_settings().model_dump(mode="json")
-        return {name: values[name] for name in self.method.load().decoding_settings}
+        shared = ["best_of"] if self.takes_filter() else []
+        return {name: values[name] for name in [*self.method.load().decoding_settings, *shared]}
+
+    def takes_filter(self) -> bool:
+        """False for a method whose settings declare `best_of` anew: it sees to its own drafts."""
+        kinds = (kind for kind in self.method.load().Settings.__mro__ if kind is not MethodSettings)
+        return not any("best_of" in inspect.get_annotations(kind) for kind in kinds)
+
+    def drafts(self) -> int:
+        """The most drafts of a text that the shared filter picks among. At 1 it is not needed."""
+        return self.typed_settings().best_of if self.takes_filter() else 1
+
+    def without_drafts(self) -> "Recipe":
+        return replace(self, settings=self.settings | {"best_of": 1}) if self.drafts() > 1 else self
+
+    def reader(self) -> Reader:
+        settings, ref = self.typed_settings(), self.models["backbone"]
+        tokens = self.special_tokens or declared_tokens(ref)
+        return Reader(ref, tokens, settings.frozen_dtype, settings.max_tokens)
 
     def identity(self) -> dict[str, Any]:
         """`to_json`, with only the settings that count towards a job's name."""
@@ -89,11 +108,9 @@ class Recipe:
         """The method, untrained, and checked against its backbone."""
         for ref in self.models.values():
             ref.check_unchanged()
-        settings, ref = self.typed_settings(), self.models["backbone"]
-        tokens = self.special_tokens or declared_tokens(ref)
         with seeded(seed):
-            backbone = Backbone(ref, device, settings.frozen_dtype, tokens)
-            method = self.method.load()(backbone, grid, settings, self.models)
+            backbone = self.reader().load(device)
+            method = self.method.load()(backbone, grid, self.typed_settings(), self.models)
         method.check(self.generation)
         return method
 

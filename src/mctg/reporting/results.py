@@ -103,6 +103,7 @@ class Results:
                 row
                 | {
                     "judge_accuracy": held_out and held_out["accuracy"],
+                    "best_of": _best_of(self.manifest["methods"][key[1]]),
                     "splits": len({run.split["index"] for run in runs}),
                     "seeds": len({run.seed for run in runs}),
                     "missing_runs": len(self.missing.get(key, ())),
@@ -274,6 +275,12 @@ def _read_run(folder: RunFolder, cell: Mapping[str, Any]) -> Run:
 
 def _named(key: Key) -> dict[str, str]:
     return dict(zip(("dataset", "method", "protocol"), key))
+
+
+def _best_of(method: Mapping[str, Any]) -> int | None:
+    """None where it is not known: for imported texts, or a plug-in's setting that is no count."""
+    drafts = method.get("settings", {}).get("best_of", 1)
+    return drafts if type(drafts) is int and method["method"] != "imported texts" else None
 
 
 def _training_mean(runs: Sequence[Run], name: str) -> float | None:

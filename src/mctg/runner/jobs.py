@@ -21,6 +21,7 @@ from mctg.lm.sampler import Request
 from mctg.methods.generator import fit_generator, read_generator
 from mctg.methods.recipe import Recipe
 from mctg.protocols.split import Split
+from mctg.runner.filtering import FitFilter
 from mctg.runner.folder import SCORES, job_result
 from mctg.runner.job import Job, Place
 from mctg.runner.reference import draw_real_texts
@@ -104,7 +105,8 @@ class Train(Job):
         return [self.seen.digest, self.recipe.training_identity(self.seen), self.seed]
 
     def run(self, place: Place) -> dict[str, Any]:
-        generator = fit_generator(self.recipe, self.seen, _session(self.seed, place), place.device)
+        recipe = self.recipe.without_drafts()  # Their filter is a job of its own.
+        generator = fit_generator(recipe, self.seen, _session(self.seed, place), place.device)
         generator.save(place.out / "generator")
         return {**generator.training, "machine": describe_machine(place.device)}
 
@@ -117,7 +119,10 @@ class Generate(Job):
 
     @property
     def needs(self) -> Mapping[str, Job]:
-        return {"train": self.train}
+        train = self.train
+        if train.recipe.drafts() == 1:
+            return {"train": train}
+        return {"train": train, "filter": FitFilter(self.label, train.seen, train.recipe.reader())}
 
     def identity(self) -> list[object]:
         return [*self.train.recipe.decoding_identity(), list(self.samples.items())]
@@ -128,6 +133,8 @@ class Generate(Job):
     def run(self, place: Place) -> dict[str, Any]:
         recipe, folder = self.train.recipe, place.inputs["train"]
         generator = read_generator(folder / "generator", place.device, recipe.method)
+        if "filter" in place.inputs:
+            generator = generator.with_filter(place.inputs["filter"])
         requests = [
             Request(combination, opening, sample, self.train.seed)
             for combination, samples in self.samples.items()

@@ -120,7 +120,7 @@ def _bench(label: str, preset: Preset, dataset: Dataset, folder: RunFolder) -> T
 
 def _breach(train: Train, saved: Path) -> str | None:
     """Train once more, and compare that generator with itself and with the run's."""
-    generator = fit_generator(train.recipe, train.seen, Session(), "cpu")
+    generator = fit_generator(train.recipe.without_drafts(), train.seen, Session(), "cpu")
     cells = train.seen.grid.combinations()
     requests = [Request(cell, opening) for cell in cells[::2] for opening in ("", _OPENING)]
     texts = generator.write(requests)

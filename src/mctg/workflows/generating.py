@@ -10,11 +10,13 @@ from mctg.core.errors import MctgError
 from mctg.core.hashing import digest
 from mctg.core.presets import Overrides, Preset
 from mctg.core.progress import log
+from mctg.core.settings import LoopSettings
 from mctg.core.storage import MANIFEST, PathLike, check_new_folder, read_manifest, remove
 from mctg.data.dataset import as_dataset
 from mctg.data.writing import check_table_path, write_table
 from mctg.lm.device import pick_device
 from mctg.lm.loading import WEIGHTS, hub_errors
+from mctg.methods.drafts.filter import FILTER
 from mctg.methods.generator import Generator, fit_generator, read_generator
 from mctg.methods.recipe import recipes
 from mctg.methods.registry import MethodRef
@@ -52,12 +54,14 @@ def train(
     recipe = recipes([method], Preset.load(preset, options))[method]
     for warning in recipe.warnings(corpus.cells):
         log.warning(warning)
+    # Beside a training loop a filter costs little, and it spares training again to have drafts.
+    with_filter = isinstance(recipe.typed_settings(), LoopSettings)
     if out is None:
-        return fit_generator(recipe, corpus, Session(seed), device)
+        return fit_generator(recipe, corpus, Session(seed), device, with_filter)
     out = Path(out).resolve()
     key = digest(corpus.digest, recipe.training_identity(corpus), seed)
     checkpoints = out.with_name(f".{out.name}.checkpoints-{key}")
-    generator = fit_generator(recipe, corpus, Session(seed, checkpoints), device)
+    generator = fit_generator(recipe, corpus, Session(seed, checkpoints), device, with_filter)
     generator.save(out)
     remove(checkpoints)
     return generator
@@ -73,9 +77,8 @@ def load_generator(source: PathLike, *, device: str = "auto", trust: bool = Fals
     if folder.exists() or folder.is_absolute() or len(folder.parts) != 2 or folder.parent.is_dir():
         return read_generator(folder, device)
     with hub_errors(str(source)):
-        folder = Path(
-            huggingface_hub.snapshot_download(str(source), allow_patterns=[MANIFEST, WEIGHTS])
-        )
+        files = [MANIFEST, WEIGHTS, FILTER]
+        folder = Path(huggingface_hub.snapshot_download(str(source), allow_patterns=files))
     manifest = read_manifest(folder, "generator")
     endpoint = manifest.get("settings", {}).get("endpoint")
     if not trust and (endpoint or not MethodRef(manifest.get("method", "")).built_in):

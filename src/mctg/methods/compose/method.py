@@ -1,7 +1,6 @@
 """The compose method: fitting its parts, and drafting texts until one passes."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,19 +10,21 @@ from torch import Tensor
 from mctg.core.grid import match_name
 from mctg.core.hashing import derive_seed
 from mctg.core.settings import GenerationSettings
-from mctg.data.corpus import Corpus, canonical
+from mctg.data.corpus import Corpus
 from mctg.lm.batching import Tokens
 from mctg.lm.device import autocast
 from mctg.lm.kernels import head_nll
 from mctg.lm.sampler import Request, sample
 from mctg.methods.base import Method
 from mctg.methods.compose import attribution, reading
-from mctg.methods.compose.guide import LEAST_HELD_OUT, Guide, folds_of
 from mctg.methods.compose.head import AdditiveHead, centring
 from mctg.methods.compose.settings import ComposeSettings
-from mctg.methods.compose.steering import Parts, Steering, log_chances, token_kinds
+from mctg.methods.compose.steering import Parts, Steering, token_kinds
 from mctg.methods.compose.surprise import UsualSurprise
 from mctg.methods.compose.terms import Terms
+from mctg.methods.drafts.choosing import COPY_PENALTY, best_of, text_marks
+from mctg.methods.drafts.guide import LEAST_HELD_OUT, Guide, folds_of, log_chances
+from mctg.methods.reading import balanced_sample
 from mctg.training.loop import Session, Stats, minimise
 
 _REQUESTS_AT_ONCE = 4096
@@ -81,8 +82,8 @@ class Compose(Method):
 
     def fit(self, corpus: Corpus, session: Session) -> Stats:
         settings, device = self.settings, self.backbone.device
-        self.known_texts = torch.tensor(sorted(set(map(_mark, corpus.texts))), device=device)
-        corpus = reading.balanced_sample(
+        self.known_texts = text_marks(corpus.texts).unique().to(device)
+        corpus = balanced_sample(
             corpus, settings.max_tokens, settings.max_positions, self.backbone, session.seed
         )
         texts, labels = self.encode(corpus.texts), self.one_hot(corpus.combinations)
@@ -138,16 +139,19 @@ class Compose(Method):
         kinds = token_kinds(pieces, self.vocabulary == self.backbone.end)
         terms = Terms(self.head, output, centring(self.grid).to(output), shared)
         parts = Parts(terms, self.vocabulary, kinds, self.surprise)
-        texts = []
+        draft, texts = partial(self._draft, parts, generation), []
         for start in range(0, len(requests), _REQUESTS_AT_ONCE):
-            write = partial(self._draft, parts, generation)
-            texts += best_of(requests[start : start + _REQUESTS_AT_ONCE], write, self.settings)
+            some = requests[start : start + _REQUESTS_AT_ONCE]
+            texts += best_of(some, draft, self.settings.best_of, self.settings.confidence)
         return texts
 
     def _draft(
-        self, parts: Parts, generation: GenerationSettings, drafts: Sequence[Request]
+        self, parts: Parts, generation: GenerationSettings, requests: Sequence[Request], number: int
     ) -> list[tuple[str, float]]:
         """A text for each, with the log-probability that it is new and right in every aspect."""
+        drafts = [
+            Draft(r.combination, r.opening, r.sample, r.seed, number, r.key) for r in requests
+        ]
         asked, strength = self.one_hot([d.combination for d in drafts]), self._strength()
         steering = Steering(parts, asked, strength, self.grid.shape, self.settings)
         size = self.backbone.model.get_output_embeddings().out_features
@@ -167,8 +171,8 @@ class Compose(Method):
         evidence = _EVIDENCE_WEIGHT * steering.evidence / excess.clamp(min=1)[:, None]
         logits = evidence + trusted * self.guide(steering.pooled, asked)
         chances = log_chances(logits, asked, self.grid.shape)[:, strength > 0].sum(1)
-        copies = torch.isin(self.vocabulary.new_tensor([_mark(t) for t in texts]), self.known_texts)
-        return list(zip(texts, (chances - 100 * copies).tolist()))
+        copies = torch.isin(text_marks(texts).to(asked.device), self.known_texts)
+        return list(zip(texts, (chances - COPY_PENALTY * copies).tolist()))
 
     def _attribute(
         self, corpus: Corpus, texts: Sequence[Tokens], text: Tensor, targets: Tensor
@@ -206,26 +210,3 @@ class Compose(Method):
         for name, value in self.settings.strengths.items():
             strengths[match_name("aspect", name, strengths)] = value
         return torch.tensor(list(strengths.values()), device=self.backbone.device)
-
-
-def best_of(
-    requests: Sequence[Request],
-    write: Callable[[Sequence[Request]], list[tuple[str, float]]],
-    settings: ComposeSettings,
-) -> list[str]:
-    """The first draft that is likely enough to be right, or else the likeliest.
-
-    Always taking the likeliest would cost more, and would favour the same few phrases.
-    """
-    best = [("", -math.inf)] * len(requests)
-    for number in range(settings.best_of):
-        rows = [row for row, (_, score) in enumerate(best) if score < math.log(settings.confidence)]
-        asked = [requests[row] for row in rows]
-        drafts = [Draft(r.combination, r.opening, r.sample, r.seed, number, r.key) for r in asked]
-        for row, draft in zip(rows, write(drafts) if drafts else []):
-            best[row] = max(best[row], draft, key=lambda scored: scored[1])
-    return [text for text, _ in best]
-
-
-def _mark(text: str) -> int:
-    return derive_seed(canonical(text))

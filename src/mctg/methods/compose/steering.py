@@ -9,18 +9,11 @@ from torch import Tensor
 
 from mctg.lm.kernels import linear
 from mctg.lm.sampler import Step
-from mctg.methods.compose.reading import joined
 from mctg.methods.compose.settings import ComposeSettings
 from mctg.methods.compose.surprise import UsualSurprise
 from mctg.methods.compose.terms import Terms
-
-
-def log_chances(logits: Tensor, asked: Tensor, shape: Sequence[int]) -> Tensor:
-    """[row, aspect, ...]: the log-probability of each asked attribute under [row, attribute, ...]
-    `logits`. An aspect that is left open has 0."""
-    asked = asked.view(*asked.shape, *[1] * (logits.ndim - 2))
-    parts = zip(logits.split(list(shape), 1), asked.split(list(shape), 1))
-    return torch.stack([(part.log_softmax(1) * wanted).sum(1) for part, wanted in parts], 1)
+from mctg.methods.drafts.guide import log_chances
+from mctg.methods.reading import joined
 
 
 def token_kinds(texts: Sequence[str], is_end: Tensor) -> Tensor:

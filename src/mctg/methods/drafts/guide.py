@@ -1,9 +1,11 @@
 """A check on finished texts: Gaussian classes with additive means over a text's mean state."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
-from mctg.core.grid import Grid
+from mctg.core.grid import Combination, Grid
 from mctg.data.corpus import Corpus
 
 _SHRINKAGE = 1.0
@@ -11,6 +13,23 @@ _RIDGE = 1e-2
 _FOLDS = 5
 LEAST_HELD_OUT = 40
 """Fewer held-out rows than this cannot calibrate a guide, so it is cross-fitted."""
+
+
+def one_hot(grid: Grid, combinations: Sequence[Combination]) -> Tensor:
+    """[row, attribute], with nothing set for an aspect that is left open."""
+    columns = {pair: column for column, pair in enumerate(grid.attributes())}
+    hot = torch.zeros(len(combinations), len(columns))
+    for row, combination in enumerate(combinations):
+        hot[row, [columns[pair] for pair in zip(grid.aspects, combination) if pair[1]]] = 1
+    return hot
+
+
+def log_chances(logits: Tensor, asked: Tensor, shape: Sequence[int]) -> Tensor:
+    """[row, aspect, ...]: the log-probability of each asked attribute under [row, attribute, ...]
+    `logits`. An aspect that is left open has 0."""
+    asked = asked.view(*asked.shape, *[1] * (logits.ndim - 2))
+    parts = zip(logits.split(list(shape), 1), asked.split(list(shape), 1))
+    return torch.stack([(part.log_softmax(1) * wanted).sum(1) for part, wanted in parts], 1)
 
 
 def folds_of(corpus: Corpus) -> Tensor:
