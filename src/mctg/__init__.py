@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from mctg.workflows.rendering import report
     from mctg.workflows.serving import serve
     from mctg.workflows.splitting import splits
+    from mctg.workflows.tuning import tune
 
 __version__ = version("mctg")
 __all__ = [
@@ -64,6 +65,7 @@ __all__ = [
     "serve",
     "splits",
     "train",
+    "tune",
 ]
 
 _HOMES = {
@@ -90,6 +92,7 @@ _HOMES = {
     "workflows.rendering": ["report"],
     "workflows.serving": ["serve"],
     "workflows.splitting": ["splits"],
+    "workflows.tuning": ["tune"],
 }
 
 

@@ -1,3 +1,5 @@
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,83 +17,101 @@ def _scale(help: str, *names: str, **more: Any) -> Any:
     return Option(*names, help=help, rich_help_panel="Scale", **more)
 
 
+@dataclass(frozen=True)
+class Planning:
+    """What a benchmark runs. `tune` takes the same flags."""
+
+    protocol: Annotated[
+        list[str] | None,
+        Option(help="original, hold-out, acd (the default) or few-shot. Repeatable."),
+    ] = None
+    preset: Annotated[str | None, Option(help="quick, small (the default) or paper.")] = None
+    max_splits: Annotated[int | None, Option(help="Run only each protocol's first N.")] = None
+    seed: Annotated[int | None, Option(help="The first training seed (0).")] = None
+    seeds: Annotated[int | None, Option(help="Repeat training with N seeds (1).")] = None
+    judge: Annotated[Path | None, Option(help="A saved judge, or the paper's classifiers.")] = None
+    texts: Annotated[
+        list[str] | None, Option(metavar="LABEL=FILE", help="A row of another tool's texts.")
+    ] = None
+
+    def arguments(
+        self,
+        data: list[str],
+        methods: list[str] | None,
+        out: Path | None,
+        reading: Reading,
+        splitting: Splitting,
+        tuning: Tuning,
+    ) -> dict[str, Any]:
+        """The arguments of `mctg.bench`: the flags, over those of any config file."""
+        if any(name.endswith(".toml") for name in data):
+            if len(data) > 1 or reading != Reading():
+                raise MctgError("A config file names its own data and columns. Give it alone.")
+            arguments = mctg.read_config(data[0])
+        else:
+            arguments = {"data": [reading.load(name) for name in data]}
+        flags = {
+            "methods": methods or None,
+            "protocols": self.protocol or None,
+            "out": out,
+            "preset": self.preset,
+            "max_splits": self.max_splits,
+            "seed": self.seed,
+            "seeds": self.seeds,
+            "judge": self.judge,
+            "texts": pairs(self.texts, "--texts", "mine=texts.jsonl") or None,
+            "options": merge_overrides(arguments.get("options"), tuning.overrides()),
+        }
+        return arguments | {k: v for k, v in flags.items() if v is not None} | splitting.given()
+
+
+@dataclass(frozen=True)
+class Scale:
+    dry_run: Annotated[bool, _scale("List the jobs, and run none.", "--dry-run")] = False
+    workers: Annotated[int, _scale("Worker processes, one a device.")] = 1
+    shard: Annotated[
+        str | None, _scale("Run one share of the jobs; I starts at 0.", metavar="I/N")
+    ] = None
+    ray: Annotated[str | None, _scale("Run the jobs on this Ray cluster.", metavar="ADDRESS")] = (
+        None
+    )
+    ray_gpus: Annotated[float | None, _scale("GPUs a job (1 if the cluster has any).")] = None
+    ray_cpus: Annotated[int, _scale("CPUs a job.")] = 1
+    checkpoint_seconds: Annotated[float, _scale("Time between training checkpoints.")] = 120
+
+
 def command(
     data: Annotated[list[str], Argument(help="Data sets, or one CONFIG.toml.")],
     *,
     method: Annotated[
         list[str] | None, Option(help="A method or reference row. Repeatable.")
     ] = None,
-    protocol: Annotated[
-        list[str] | None,
-        Option(help="original, hold-out, acd (the default) or few-shot. Repeatable."),
-    ] = None,
     out: Annotated[Path | None, Option(help="The run folder.")] = None,
-    preset: Annotated[str | None, Option(help="quick, small (the default) or paper.")] = None,
-    max_splits: Annotated[int | None, Option(help="Run only each protocol's first N.")] = None,
-    seed: Annotated[int | None, Option(help="The first training seed (0).")] = None,
-    seeds: Annotated[int | None, Option(help="Repeat training with N seeds (1).")] = None,
-    judge: Annotated[Path | None, Option(help="A saved judge, or the paper's classifiers.")] = None,
-    texts: Annotated[
-        list[str] | None, Option(metavar="LABEL=FILE", help="A row of another tool's texts.")
-    ] = None,
+    planning: Planning,
     device: Device = "auto",
     as_json: Json = False,
-    dry_run: Annotated[bool, _scale("List the jobs, and run none.", "--dry-run")] = False,
-    workers: Annotated[int, _scale("Worker processes, one a device.")] = 1,
-    shard: Annotated[
-        str | None, _scale("Run one share of the jobs; I starts at 0.", metavar="I/N")
-    ] = None,
-    ray: Annotated[
-        str | None, _scale("Run the jobs on this Ray cluster.", metavar="ADDRESS")
-    ] = None,
-    ray_gpus: Annotated[float | None, _scale("GPUs a job (1 if the cluster has any).")] = None,
-    ray_cpus: Annotated[int, _scale("CPUs a job.")] = 1,
-    checkpoint_seconds: Annotated[float, _scale("Time between training checkpoints.")] = 120,
+    scale: Scale,
     reading: Reading,
     splitting: Splitting,
     tuning: Tuning,
 ) -> None:
     """Compare methods on seen and unseen combinations. The same command resumes."""
-    if any(name.endswith(".toml") for name in data):
-        if len(data) > 1 or reading != Reading():
-            raise MctgError("A config file names its own data and columns. Give it alone.")
-        arguments = mctg.read_config(data[0])
-    else:
-        arguments = {"data": [reading.load(name) for name in data]}
-    flags = {
-        "methods": method or None,
-        "protocols": protocol or None,
-        "out": out,
-        "preset": preset,
-        "max_splits": max_splits,
-        "seed": seed,
-        "seeds": seeds,
-        "judge": judge,
-        "texts": pairs(texts, "--texts", "mine=texts.jsonl") or None,
-        "options": merge_overrides(arguments.get("options"), tuning.overrides()),
-    }
-    arguments |= {k: v for k, v in flags.items() if v is not None} | splitting.given()
+    arguments = planning.arguments(data, method, out, reading, splitting, tuning)
     if "out" not in arguments:
         raise MctgError("Name the run folder with --out.")
-    results = mctg.bench(
-        **arguments,
-        device=device,
-        dry_run=dry_run,
-        workers=workers,
-        shard=shard,
-        ray=ray,
-        ray_gpus=ray_gpus,
-        ray_cpus=ray_cpus,
-        checkpoint_seconds=checkpoint_seconds,
-    )
-    if dry_run and not as_json:
-        for job in results.plan:
-            say(f"{'done ' if job['done'] else 'to do'}  {job['job']:<25}  {job['label']}")
-        say(f"{len(results.plan)} jobs, {results.jobs['reused']} done.")
+    results = mctg.bench(**arguments, device=device, **asdict(scale))
+    if scale.dry_run and not as_json:
+        show_plan(results.plan, results.jobs)
         return
     show(results, as_json)
-    if not dry_run:
+    if not scale.dry_run:
         finish(results, Path(arguments["out"]))
+
+
+def show_plan(plan: Sequence[Mapping[str, Any]], counts: Mapping[str, int]) -> None:
+    for job in plan:
+        say(f"{'done ' if job['done'] else 'to do'}  {job['job']:<25}  {job['label']}")
+    say(f"{len(plan)} jobs, {counts['reused']} done.")
 
 
 def show(results: "mctg.Results", as_json: bool) -> None:

@@ -22,6 +22,7 @@ from mctg.cli import (
     serve,
     split,
     train,
+    tune,
 )
 from mctg.cli.options import with_groups
 from mctg.cli.output import plain
@@ -40,6 +41,7 @@ for module in (
     judge,
     score,
     bench,
+    tune,
     report,
     rate,
     fill,

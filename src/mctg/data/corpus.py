@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from scipy.cluster.hierarchy import DisjointSet
@@ -24,6 +24,8 @@ class Corpus:
     texts: tuple[str, ...]
     combinations: tuple[Combination, ...]
     groups: tuple[str, ...]
+    group_labels: tuple[str, ...] = field(default=(), compare=False)
+    """What the user's group column said of each row; empty if it said nothing."""
 
     @classmethod
     def build(
@@ -44,7 +46,9 @@ class Corpus:
         group_of: dict[str, str] = {}
         for members in joined.subsets():
             group_of |= dict.fromkeys(members, min(members))
-        return cls(grid, tuple(texts), tuple(combinations), tuple(group_of[n] for n in names))
+        found = tuple(group_of[name] for name in names)
+        labels = tuple(groups) if any(groups) else ()
+        return cls(grid, tuple(texts), tuple(combinations), found, labels)
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -79,11 +83,16 @@ class Corpus:
             texts=tuple(self.texts[i] for i in kept),
             combinations=tuple(self.combinations[i] for i in kept),
             groups=tuple(self.groups[i] for i in kept),
+            group_labels=tuple(self.group_labels[i] for i in kept if self.group_labels),
         )
 
     def only(self, combinations: Collection[Combination]) -> "Corpus":
         wanted = set(combinations)
         return self.take(i for i, c in enumerate(self.combinations) if c in wanted)
+
+    def regrouped(self) -> "Corpus":
+        """With groups made of these rows alone. Rows now gone may have joined or named some."""
+        return Corpus.build(self.grid, self.texts, self.combinations, self.group_labels)
 
     def divide(self, share: float, seed: int = 0) -> tuple["Corpus", "Corpus"]:
         """(the rest, about `share` of each cell), by whole groups. No cell leaves the rest."""

@@ -3,15 +3,15 @@
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import resources
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from mctg.core.errors import MctgError
-from mctg.core.grid import Grid, match_name
+from mctg.core.grid import Combination, Grid, match_name
 from mctg.core.progress import log
 from mctg.data.columns import Columns, choose_columns, spellings, written_forms
 from mctg.data.corpus import Corpus, canonical
@@ -45,6 +45,7 @@ class Dataset:
     notes: Sequence[str] = ()
     written_as: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
     """Each attribute as the table mostly has it, which may be a number."""
+    file_options: FileOptions = field(default_factory=FileOptions, repr=False)
 
     @property
     def grid(self) -> Grid:
@@ -66,6 +67,13 @@ class Dataset:
         known, texts = set(map(canonical, self.corpus.texts)), self.judge_file.texts
         apart = (row for row, text in enumerate(texts) if canonical(text) not in known)
         return self.corpus, self.judge_file.take(apart)
+
+    def only(self, combinations: Collection[Combination]) -> "Dataset":
+        """As if its files had no other rows, and no splits. Groups, and the division into generator
+        and judge text, are made afresh, so that no other text has a say in them."""
+        corpus = self.corpus.only(combinations).regrouped()
+        judge_file = self.judge_file and self.judge_file.only(combinations).regrouped()
+        return replace(self, corpus=corpus, judge_file=judge_file, split_records=())
 
     def overlap_warning(self) -> str | None:
         """What to say if the judge's file repeats texts of the generator's."""
@@ -124,7 +132,9 @@ def load(
     grid = corpora[0].grid
     written = {a: written_forms(tables[0].columns[a], names) for a, names in grid.aspects.items()}
     judge_file = corpora[1] if len(corpora) > 1 else None
-    return Dataset(name, corpora[0], columns, path, judge_file, splits, skipped, notes, written)
+    return Dataset(
+        name, corpora[0], columns, path, judge_file, splits, skipped, notes, written, options
+    )
 
 
 def as_dataset(data: Any) -> Dataset:

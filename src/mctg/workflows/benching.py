@@ -69,12 +69,10 @@ def bench(
         raise MctgError("Name at least one method with --method; `mctg methods` lists them.")
     if twice := set(labels) & set(imports):
         raise MctgError(f"{min(twice)} names both a method and imported texts. Rename the texts.")
-    names = _distinct([match_name("protocol", name, PROTOCOLS) for name in _distinct(protocols)])
-    if not names:
-        raise MctgError(f"Name at least one protocol: {', '.join(PROTOCOLS)}.")
+    names = protocol_names(protocols)
     how = SplitOptions.parse(split_options, "split")
     datasets = [
-        (d, [dataset_splits(d, p, how, max_splits) for p in names]) for d in _datasets(data)
+        (d, [dataset_splits(d, p, how, max_splits) for p in names]) for d in as_datasets(data)
     ]
 
     plan = Plan(
@@ -126,7 +124,14 @@ def _distinct(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))
 
 
-def _datasets(data: Any) -> list[Dataset]:
+def protocol_names(protocols: str | Sequence[str]) -> list[str]:
+    names = _distinct([match_name("protocol", name, PROTOCOLS) for name in _distinct(protocols)])
+    if not names:
+        raise MctgError(f"Name at least one protocol: {', '.join(PROTOCOLS)}.")
+    return names
+
+
+def as_datasets(data: Any) -> list[Dataset]:
     several = isinstance(data, list | tuple) and not any(isinstance(d, Mapping) for d in data)
     datasets = [as_dataset(one) for one in (data if several else [data])]
     names = [dataset.name for dataset in datasets]
