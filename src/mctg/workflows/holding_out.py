@@ -48,8 +48,8 @@ def tuning_scope(
         protocols = [p for p in protocols if p in (firsts[0].protocol, "original")]
         notes.append(
             "The splits share too few seen combinations to tune on, and one's seen text is "
-            f"another's unseen. So only {firsts[0].name} was tuned for, and the config leaves out "
-            "the splits whose unseen text that has read."
+            f"another's unseen. So only {firsts[0].name} is tuned for, and the config runs no "
+            "other split that has an unseen side."
         )
     sides = [
         SeenSide(dataset.only(cells), _held_out(dataset.grid, cells))
