@@ -152,6 +152,7 @@ def test_a_mistake_gives_one_message_and_status_two(cli, generator, arguments, m
 def test_a_generator_holds_only_what_was_trained_and_names_a_truncated_file(generator, tmp_path):
     assert sorted(p.name for p in generator.iterdir()) == [
         "README.md",
+        "filter.safetensors",
         "manifest.json",
         "weights.safetensors",
     ]

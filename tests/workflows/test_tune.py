@@ -7,7 +7,7 @@ import pytest
 import mctg
 from mctg.runner import jobs
 from mctg.workflows import tuning
-from tests.helpers import flags, records_of, write_lines
+from tests.helpers import ROOT, flags, records_of, write_lines
 
 TRIES = {"generation.top_k": [1, 50]}
 
@@ -163,6 +163,14 @@ def test_several_data_sets_count_alike(tune, table, corpus):
     assert [data.name for data in mctg.read_config(tuned.config)["data"]] == ["reviews", "table"]
 
 
+def test_a_plug_ins_meta_form_is_tuned_by_its_own_settings(tune):
+    method = f"meta-{ROOT}/examples/summed_prompt.py:SummedPrompt"
+    tuned = tune(method=method, tries={f"{method}.prompt_length": ["2", 2.0]})
+    assert [one["settings"] for one in tuned.candidates] == [{f"{method}.prompt_length": 2}]
+    planned = mctg.bench(**mctg.read_config(tuned.config), dry_run=True)
+    assert planned.manifest["methods"][method]["settings"]["prompt_length"] == 2
+
+
 def test_a_given_judge_goes_only_into_the_config(tune, tmp_path):
     (tmp_path / "judge").mkdir()
     tuned = tune(judge=tmp_path / "judge")
@@ -206,6 +214,7 @@ def test_a_failed_candidate_does_not_stop_the_others(table, tiny, tmp_path, cli,
         ("--method ctrl --try generation.topk=1,2", "Did you mean 'top_k'"),
         ("--method ctrl --try generation.samples=1,2", "Set it with -O"),
         ("--method ctrl --try epochs=1,many", "ctrl.epochs = 'many'"),
+        ("--method ctrl --try epochs=1,2 -O warmpu=0", "Did you mean 'warmup'"),
         ("--method ctrl --try epochs=1,", "empty value"),
         ("--method ctrl --try epochs=1,2 --try ctrl.epochs=3", "same setting"),
         ("--method ctrl --try max_tokens=8,100000", "positions"),

@@ -8,7 +8,7 @@ from typing import Any
 
 from mctg.core.errors import MctgError, unknown
 from mctg.core.presets import Overrides, Preset, merge_overrides
-from mctg.methods.recipe import Recipe, recipes
+from mctg.methods.recipe import Recipe
 from mctg.runner import reference
 
 MAX_CANDIDATES = 256
@@ -34,7 +34,7 @@ def candidates(
     if not tries:
         raise MctgError("Name the settings to compare, as in --try learning_rate=1e-4,3e-4.")
     layers = Preset.load(preset, options)
-    base = recipes([method], layers, ["backbone"])[method]
+    base = Recipe.from_preset(method, layers)
     paths = {key: _path(key, Recipe.names(method, layers), base) for key in tries}
     if len(set(paths.values())) < len(paths):
         raise MctgError(f"Two of {', '.join(paths)} name the same setting. Keep one of them.")
