@@ -1,6 +1,8 @@
 import json
 import shutil
+import threading
 from dataclasses import dataclass
+from http.server import ThreadingHTTPServer
 
 import pytest
 import torch
@@ -12,6 +14,8 @@ from mctg.core.presets import Preset
 from mctg.lm.backbone import Backbone
 from mctg.lm.tiny import BACKBONES, save_tiny_model
 from mctg.methods.recipe import Recipe
+from mctg.scoring.registry import DEFAULTS
+from tests.api import Api
 from tests.helpers import records_of, write_lines
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
@@ -69,7 +73,39 @@ def tiny(models):
         "judge.max_updates": 4,
         "judge.precision": "float32",
         "perplexity.model": models["gpt2"],
+        "natural.max_positions": 1000,
+        "natural.enabled": False,
+        "duplicates.enabled": False,
+        "worth.enabled": False,
     }
+
+
+@pytest.fixture(scope="session")
+def every_scorer():
+    """Options that put back the scorers which `tiny` leaves out."""
+    return {f"{name}.enabled": True for name in DEFAULTS}
+
+
+@pytest.fixture
+def bench(table, tiny, tmp_path):
+    def run(methods="ctrl", data=table, options=None, **arguments):
+        arguments = {"out": tmp_path / "run", "max_splits": 1} | arguments
+        return mctg.bench(data, methods, options=tiny | (options or {}), **arguments)
+
+    return run
+
+
+@pytest.fixture
+def api(monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Api) as server:
+        server.key, server.url = "not-a-real-key-1234", f"http://127.0.0.1:{server.server_port}/v1"
+        server.calls, server.released = [], threading.Event()
+        server.answer = lambda body: f" reply {body['seed']} "
+        monkeypatch.setenv("OPENAI_API_KEY", server.key)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.released.set()
+        server.shutdown()
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mctg.methods.joint import JointMethod
     from mctg.protocols.split import Split
     from mctg.reporting.results import Results
+    from mctg.scoring.contract import Scorer, ScorerSettings
     from mctg.scoring.judge import Judge
     from mctg.training.joint import JointSettings
     from mctg.workflows.benching import bench, demo
@@ -46,6 +47,8 @@ __all__ = [
     "MethodSettings",
     "Prefix",
     "Results",
+    "Scorer",
+    "ScorerSettings",
     "Split",
     "bench",
     "check_method",
@@ -78,6 +81,7 @@ _HOMES = {
     "methods.joint": ["JointMethod"],
     "protocols.split": ["Split"],
     "reporting.results": ["Results"],
+    "scoring.contract": ["Scorer", "ScorerSettings"],
     "scoring.judge": ["Judge"],
     "training.joint": ["JointSettings"],
     "workflows.benching": ["bench", "demo"],

@@ -1,6 +1,3 @@
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -71,36 +68,19 @@ def test_a_real_models_prompt_makes_texts_of_its_combination_likelier(corpus):
         assert nll[0] < nll[1] - 2
 
 
-class Api(BaseHTTPRequestHandler):
-    """Answers with each entry of the server's script in turn, and then with completions."""
-
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.calls.append((self.headers["Authorization"], body))
-        status = self.server.script.pop(0) if self.server.script else 200
-        if status == "hang":
-            self.server.released.wait(10)
-            return
-        choices = [{"message": {"role": "assistant", "content": f" reply {body['seed']} "}}]
-        reply = {"choices": choices} if status == 200 else {"error": self.headers["Authorization"]}
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps(reply).encode())
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Api) as server:
-        server.calls, server.script, server.released = [], [], threading.Event()
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.released.set()
-        server.shutdown()
+def server(api):
+    """It answers with each entry of its script in turn, and then with completions."""
+    api.script, complete = [], api.answer
+
+    def answer(body):
+        if not api.script:
+            return complete(body)
+        status = api.script.pop(0)
+        return None if status == "hang" else (status, {"error": f"Bearer {api.key}"})
+
+    api.answer = answer
+    return api
 
 
 @pytest.fixture

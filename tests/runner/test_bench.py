@@ -6,21 +6,11 @@ import mctg
 from mctg.data.corpus import canonical
 from mctg.lm.tiny import save_tiny_model
 from mctg.reporting.results import Results
-from mctg.runner import jobs
-from mctg.runner.folder import RunFolder
+from mctg.runner.folder import SCORES, RunFolder
 from mctg.runner.reference import draw_real_texts
 from tests.helpers import read_lines, records_of, scores, write_lines
 
 ROWS = ["ctrl", "meta-ctrl", "uncontrolled", "nearest-seen", "real-text"]
-
-
-@pytest.fixture
-def bench(table, tiny, tmp_path):
-    def run(methods="ctrl", data=table, options=None, **arguments):
-        arguments = {"out": tmp_path / "run", "max_splits": 1} | arguments
-        return mctg.bench(data, methods, options=tiny | (options or {}), **arguments)
-
-    return run
 
 
 def test_a_run_has_every_row_and_a_second_one_reuses_every_job(bench):
@@ -31,8 +21,8 @@ def test_a_run_has_every_row_and_a_second_one_reuses_every_job(bench):
     assert [row["copy_rate"] is None for row in first.rows[::2]] == [False] * 3 + [True] * 2
     assert all(row["judge_accuracy"] is not None for row in first.rows)
     assert (first.jobs, second.jobs) == (
-        {"ran": 14, "reused": 0, "failed": 0},
-        {"ran": 0, "reused": 14, "failed": 0},
+        {"ran": 29, "reused": 0, "failed": 0},
+        {"ran": 0, "reused": 29, "failed": 0},
     )
     assert first.rows == second.rows
     assert "reviews: 1 of the protocol's 10 ACD split(s) ran." in first.notes
@@ -50,18 +40,18 @@ def test_no_unseen_row_and_no_judge_text_reaches_a_method(bench, table, monkeypa
         assert not set(corpus.texts) & set(dataset.judge_text.texts)
 
 
-def test_real_text_is_never_what_the_judge_trained_on(bench, corpus, tmp_path):
-    write_lines(tmp_path / "set" / "gen.jsonl", records_of(corpus))
-    write_lines(tmp_path / "set" / "cls.jsonl", records_of(corpus)[::2])
+def test_real_text_is_never_what_the_judge_trained_on(bench, corpus, tiny, tmp_path):
+    write_lines(tmp_path / "set" / "gen.jsonl", records_of(corpus)[::2])
+    write_lines(tmp_path / "set" / "cls.jsonl", records_of(corpus)[1::2])
+    other = mctg.load(records_of(corpus))
+    mctg.judge(other, tmp_path / "judge", options={k: v for k, v in tiny.items() if "judge" in k})
     options = {"generation.texts_per_side": 500, "generation.max_tokens": 200}
-    results = bench(
-        ["real-text", "ctrl"], tmp_path / "set", options | {"ctrl.generation.texts_per_side": 1}
-    )
+    options["ctrl.generation.texts_per_side"] = 1
+    results = bench(["real-text", "ctrl"], tmp_path / "set", options, judge=tmp_path / "judge")
     drawn = {
         t.text for side in results.runs["set", "real-text", "acd"][0].sides.values() for t in side
     }
-    trained_on = mctg.load(tmp_path / "set").judge_text.divide(0.15)[0].texts
-    assert drawn == set(corpus.texts) - set(trained_on)
+    assert drawn == set(corpus.texts[::2]) - set(other.judge_text.divide(0.15)[0].texts)
 
 
 def test_nearest_seen_draws_from_the_closest_cells_without_replacement(corpus, table):
@@ -78,7 +68,7 @@ def test_nearest_seen_draws_from_the_closest_cells_without_replacement(corpus, t
 def test_only_what_a_change_touches_is_run_again(bench, corpus, models, tmp_path):
     def kinds(**changes):
         plan = bench(dry_run=True, **changes).plan
-        return sorted(job["job"].partition("-")[0] for job in plan if not job["done"])
+        return sorted({job["job"].partition("-")[0] for job in plan if not job["done"]})
 
     bench()
     assert kinds() == []
@@ -101,17 +91,17 @@ def test_a_backbone_or_plug_in_edited_in_place_is_not_reused(bench, corpus, tmp_
     (tmp_path / "mine.py").write_text(source)
     arguments = ([f"{tmp_path}/mine.py:Mine", "ctrl"],)
     options = {"backbone": save_tiny_model("gpt2", tmp_path / "model", corpus.texts)}
-    assert bench(*arguments, options=options).jobs["ran"] == 7
+    assert bench(*arguments, options=options).jobs["ran"] == 13
     (tmp_path / "mine.py").write_text(source + "    max_rows = 2\n")
-    assert bench(*arguments, options=options).jobs["ran"] == 3
-    save_tiny_model("gpt2", tmp_path / "model", corpus.texts, initializer_range=0.2)
     assert bench(*arguments, options=options).jobs["ran"] == 6
+    save_tiny_model("gpt2", tmp_path / "model", corpus.texts, initializer_range=0.2)
+    assert bench(*arguments, options=options).jobs["ran"] == 12
 
 
 def test_jobs_that_do_not_differ_run_once(bench, table):
     two_aspects = mctg.load(table, aspects=["sentiment", "topic"])
     results = bench(data=two_aspects, protocols=["acd", "few-shot", "original"], max_splits=2)
-    assert results.jobs["ran"] == 1 + 3 * (2 + 1)
+    assert results.jobs["ran"] == 1 + 6 * (2 + 1)
     assert [(row["protocol"], row["side"]) for row in results.rows] == [
         ("original", "seen"),
         ("acd", "seen"),
@@ -123,7 +113,7 @@ def test_jobs_that_do_not_differ_run_once(bench, table):
 
 def test_a_decoding_setting_does_not_retrain(bench):
     first, second = (bench("fudge", options={"strength": w}) for w in (0, 99))
-    assert second.jobs["ran"] == 2
+    assert second.jobs["ran"] == 5
     assert scores(first) != scores(second)
 
 
@@ -183,7 +173,9 @@ def test_another_tools_texts_join_as_a_row(bench, tmp_path):
     [texts] = (tmp_path / "run" / "jobs").glob("generate-*/texts.jsonl")
     write_lines(tmp_path / "theirs-0.jsonl", read_lines(texts))
     results = bench(texts={"theirs": tmp_path / "theirs-{index}.jsonl"})
-    assert [r | {"method": "ctrl"} for r in scores(results)[2:]] == scores(results)[:2]
+    assert [r | {"method": "ctrl", "best_of": 1} for r in scores(results)[2:]] == scores(results)[
+        :2
+    ]
     with pytest.raises(mctg.MctgError, match="several trainings"):
         bench(texts={"theirs": tmp_path / "theirs-0.jsonl"}, max_splits=2)
     with pytest.raises(mctg.MctgError, match="has no text for"):
@@ -209,16 +201,16 @@ def test_a_failed_job_is_recorded_and_the_others_finish(bench, tmp_path, monkeyp
     with monkeypatch.context() as patch:
         patch.setattr(mctg.JointMethod, "fit", fit)
         results = bench(["ctrl", "uncontrolled"])
-    assert results.jobs == {"ran": 4, "reused": 0, "failed": 3}
+    assert results.jobs == {"ran": 7, "reused": 0, "failed": 6}
     assert any("No space left" in note for note in results.notes)
     assert "in fit" in next((tmp_path / "run" / "failures").glob("train-*")).read_text()
-    assert bench(["ctrl", "uncontrolled"]).jobs == {"ran": 3, "reused": 4, "failed": 0}
+    assert bench(["ctrl", "uncontrolled"]).jobs == {"ran": 6, "reused": 7, "failed": 0}
     assert not list((tmp_path / "run" / "failures").iterdir())
 
 
 def test_a_truncated_file_is_named_and_made_again(bench, tmp_path, caplog):
     before = bench()
-    [file] = (tmp_path / "run" / "jobs").glob(f"score-*/{jobs.SCORES}")
+    [file] = (tmp_path / "run" / "jobs").glob(f"score-*/{SCORES}")
     file.write_bytes(file.read_bytes()[:100])
     after = bench()
     assert f"{file} is truncated" in caplog.text

@@ -25,13 +25,25 @@ class Planning:
         list[str] | None,
         Option(help="original, hold-out, acd (the default) or few-shot. Repeatable."),
     ] = None
-    preset: Annotated[str | None, Option(help="quick, small (the default) or paper.")] = None
+    preset: Annotated[str | None, Option(help="quick, small (the default), modern or paper.")] = (
+        None
+    )
     max_splits: Annotated[int | None, Option(help="Run only each protocol's first N.")] = None
     seed: Annotated[int | None, Option(help="The first training seed (0).")] = None
     seeds: Annotated[int | None, Option(help="Repeat training with N seeds (1).")] = None
     judge: Annotated[Path | None, Option(help="A saved judge, or the paper's classifiers.")] = None
     texts: Annotated[
         list[str] | None, Option(metavar="LABEL=FILE", help="A row of another tool's texts.")
+    ] = None
+    scorer: Annotated[
+        list[str] | None, Option(help="A further scorer, such as file.py:Class. Repeatable.")
+    ] = None
+    other_judge: Annotated[
+        list[str] | None,
+        Option(
+            metavar="LABEL=SOURCE",
+            help="A further judge: a saved one, an encoder to train, or an API's URL. Repeatable.",
+        ),
     ] = None
 
     def arguments(
@@ -60,6 +72,8 @@ class Planning:
             "seeds": self.seeds,
             "judge": self.judge,
             "texts": pairs(self.texts, "--texts", "mine=texts.jsonl") or None,
+            "scorers": self.scorer or None,
+            "other_judges": pairs(self.other_judge, "--other-judge", "big=roberta-base") or None,
             "options": merge_overrides(arguments.get("options"), tuning.overrides()),
         }
         return arguments | {k: v for k, v in flags.items() if v is not None} | splitting.given()

@@ -13,6 +13,9 @@ def command(
     file: Annotated[Path, Argument(help="Texts, each with a key for every aspect.")],
     *,
     judge: Annotated[Path | None, Option(help="A saved judge, or the paper's classifiers.")] = None,
+    reference: Annotated[
+        str | None, Option(metavar="DATA", help="Real text, for naturalness and copies.")
+    ] = None,
     perplexity_model: Annotated[str | None, Option(help="Instead of the preset's.")] = None,
     text: Annotated[str | None, Option(help="The key of the text, if not text or review.")] = None,
     preset: PresetName = "small",
@@ -21,13 +24,24 @@ def command(
 ) -> None:
     """Score texts from any tool."""
     scores = mctg.score(
-        file, judge, text=text, perplexity_model=perplexity_model, preset=preset, device=device
+        file,
+        judge,
+        text=text,
+        reference=reference,
+        perplexity_model=perplexity_model,
+        preset=preset,
+        device=device,
     )
     if as_json:
         print_json(scores)
         return
     held_out = (scores["judge"] or {}).get("held_out") or {}
     rows = [
+        *(
+            [f"{name.capitalize()}, %", percent(scores[name], scores[f"{name}_interval"])]
+            for name in ("usable", "natural")
+            if scores[name] is not None
+        ),
         ["Accuracy, %", percent(scores["accuracy"], scores.get("accuracy_interval"))],
         *(
             [f"  {aspect}", percent(value, scores["per_aspect_interval"][aspect])]
@@ -41,6 +55,8 @@ def command(
         [f"Perplexity ({scores['perplexity_skipped']} skipped)", number(scores["perplexity"], 2)],
         ["Corpus perplexity", number(scores["corpus_perplexity"], 2)],
         ["Dist-3", number(scores["dist3"], 3)],
+        ["Variety, %", percent(scores["variety"])],
+        ["Near-duplicates, %", percent(scores["duplicate_rate"])],
         ["Mean words", number(scores["mean_words"])],
     ]
     caption = (
@@ -48,4 +64,6 @@ def command(
         if judge
         else "Pass --judge for accuracy."
     )
+    if reference is None:
+        caption += " Pass --reference for naturalness."
     print_table(Table(f"{scores['texts']} texts", ["Measure", "Value"], rows, caption=caption))

@@ -23,6 +23,8 @@ class Settings(BaseModel):
             name = ".".join(map(str, problem["loc"]))
             if problem["type"] == "extra_forbidden":
                 raise unknown(f"{owner} setting", name, cls.model_fields) from error
+            if problem["type"] == "missing":
+                raise MctgError(f"{owner}.{name} has no value. Give it one.") from error
             reason = problem["msg"].removeprefix("Value error, ")
             where = f"{owner}.{name} = {problem['input']!r}" if name else f"for {owner}"
             raise MctgError(f"Bad setting {where}: {reason}.") from error

@@ -1,6 +1,6 @@
 """Find near-duplicates, in any script, by the three-character pieces that texts share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -8,6 +8,7 @@ from scipy.sparse import csc_array
 from mctg.data.corpus import canonical
 
 _THRESHOLD = 0.7
+_ROWS_AT_ONCE = 512
 
 
 def _pieces(text: str) -> set[str]:
@@ -15,18 +16,33 @@ def _pieces(text: str) -> set[str]:
     return {letters[i : i + 3] for i in range(max(1, len(letters) - 2))}
 
 
+def _index(texts: Iterable[str], ids: dict[str, int]) -> csc_array:
+    """[text, piece]: 1 where the text has it. `ids` gains each piece's column."""
+    rows = [np.array([ids.setdefault(p, len(ids)) for p in _pieces(t)], np.int32) for t in texts]
+    sizes = [len(row) for row in rows]
+    where = (np.repeat(np.arange(len(rows), dtype=np.int32), sizes), np.concatenate(rows))
+    return csc_array((np.ones(len(where[0]), np.int32), where))
+
+
+def repeats_earlier(texts: Sequence[str]) -> list[bool]:
+    """Whether each text is a near-duplicate of one before it."""
+    index = _index(texts, {}).tocsr()
+    sizes, found = index.sum(1), []
+    for start in range(0, len(texts), _ROWS_AT_ONCE):
+        end = start + _ROWS_AT_ONCE
+        shared = (index[start:end] @ index[:end].T).toarray()
+        near = shared >= _THRESHOLD * (sizes[start:end, None] + sizes[:end] - shared)
+        found += np.tril(near, start - 1).any(1).tolist()
+    return found
+
+
 class NearDuplicates:
     """Two texts are near-duplicates when their pieces have a Jaccard index of 0.7 or more."""
 
     def __init__(self, known: Iterable[str]) -> None:
         self._ids: dict[str, int] = {}
-        rows = [
-            np.array([self._ids.setdefault(p, len(self._ids)) for p in _pieces(text)], np.int32)
-            for text in known
-        ]
-        self._sizes = np.array([len(row) for row in rows])
-        where = (np.repeat(np.arange(len(rows), dtype=np.int32), self._sizes), np.concatenate(rows))
-        self._index = csc_array((np.ones(len(where[0]), np.int32), where))
+        self._index = _index(known, self._ids)
+        self._sizes = self._index.sum(1)
         self._added: list[set[str]] = []
 
     def add_if_new(self, text: str) -> bool:

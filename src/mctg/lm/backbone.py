@@ -200,8 +200,9 @@ class Backbone(nn.Module):
                 "max_tokens and generation.max_tokens."
             )
 
-    def decoding(self, precision: str, rows: int) -> AbstractContextManager[None]:
-        """Run the linear layers on packed weights in `precision`, for about `rows` texts."""
+    def decoding(self, precision: str, rows: int = 0) -> AbstractContextManager[None]:
+        """Run the linear layers on packed weights in `precision`. Given the `rows` that will be
+        decoded, warn if that is no faster than float32."""
 
         def calibrate() -> None:
             ids = [self.start, *self.encode([CALIBRATION_TEXT])[0]][: self.context]

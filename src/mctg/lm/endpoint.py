@@ -1,7 +1,7 @@
 """A model behind an OpenAI-compatible chat API."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from types import ModuleType
@@ -41,6 +41,22 @@ class Endpoint:
     def write(
         self, prompts: Sequence[str], requests: Sequence[Request], generation: GenerationSettings
     ) -> list[str]:
+        openings = [request.opening.rstrip() for request in requests]
+        sampling = generation.model_dump(include={"max_tokens", "temperature", "top_p"})
+        questions = [
+            (
+                f"{prompt}\nBegin the text with: {opening}" if opening else prompt,
+                sampling | {"seed": request.key % 2**31},
+            )
+            for prompt, opening, request in zip(prompts, openings, requests)
+        ]
+        pairs = zip(openings, self.ask(questions))
+        return [
+            text if text.startswith(opening) else f"{opening} {text}" for opening, text in pairs
+        ]
+
+    def ask(self, questions: Sequence[tuple[str, Mapping[str, Any]]]) -> list[str]:
+        """The reply to each prompt, under its own sampling options."""
         openai, key = client_library(), os.environ.get(KEY_VARIABLE)
         # Local servers take any key, but the client insists on one.
         options = {"api_key": key or "none", "timeout": self.timeout, "max_retries": self.retries}
@@ -48,12 +64,10 @@ class Endpoint:
         with (
             openai.OpenAI(base_url=self.url, **options) as client,
             ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool,
-            progress("asking", len(prompts)) as advance,
+            progress("asking", len(questions)) as advance,
         ):
             try:
-                for text in pool.map(
-                    lambda p, r: self._ask(client, p, r, generation), prompts, requests
-                ):
+                for text in pool.map(lambda question: self._reply(client, *question), questions):
                     texts.append(text)
                     advance(1)
             except openai.OpenAIError as error:
@@ -64,24 +78,22 @@ class Endpoint:
                 ) from None
         return texts
 
-    def _ask(
-        self, client: Any, prompt: str, request: Request, generation: GenerationSettings
-    ) -> str:
-        opening = request.opening.rstrip()
-        content = f"{prompt}\nBegin the text with: {opening}" if opening else prompt
+    def _reply(self, client: Any, prompt: str, options: Mapping[str, Any]) -> str:
         try:
             reply = client.chat.completions.create(
-                model=self.model,
-                messages=[{"role": "user", "content": content}],
-                max_tokens=generation.max_tokens,
-                temperature=generation.temperature,
-                top_p=generation.top_p,
-                seed=request.key % 2**31,
+                model=self.model, messages=[{"role": "user", "content": prompt}], **options
             )
-            text: str = (reply.choices[0].message.content or "").strip()
+            text: str = reply.choices[0].message.content or ""
+        except client_library().BadRequestError as error:
+            if error.param not in options:
+                raise
+            # Reasoning models refuse some options, and name the one at fault.
+            return self._reply(
+                client, prompt, {k: v for k, v in options.items() if k != error.param}
+            )
         except (AttributeError, TypeError, IndexError, ValueError) as error:
             raise MctgError(
                 f"{self.url} did not answer with a chat completion. Check the URL; it usually "
                 "ends in /v1."
             ) from error
-        return text if text.startswith(opening) else f"{opening} {text}"
+        return text.rpartition("</think>")[2].partition("<think>")[0].strip()

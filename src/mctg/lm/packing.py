@@ -54,7 +54,7 @@ class PackedWeights:
             self._key, self._groups = None, []
             self._groups = _pack(model, layers, precision, calibrate)
             self._key = key
-            if precision != "float32":
+            if rows and precision != "float32":
                 _warn_if_slow(self._groups, precision, rows)
         try:
             for group in self._groups:

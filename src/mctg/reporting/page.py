@@ -86,12 +86,12 @@ def _browser(results: Results) -> dict[str, Any]:
 
 def _quality(text: ScoredText) -> list[str]:
     """Words for what the scorers found; none if the run was scored without them."""
-    if (natural := getattr(text, "natural", None)) is None:
+    if (natural := text.natural) is None:
         return []
     found = {
-        "usable" if getattr(text, "usable", None) else "not usable": True,
+        "usable" if text.usable else "not usable": True,
         "natural" if natural else "not natural": True,
         "a copy": text.copy,
-        "a near-duplicate": getattr(text, "duplicate", None),
+        "a near-duplicate": text.duplicate,
     }
     return [words for words, applies in found.items() if applies]

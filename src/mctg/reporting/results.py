@@ -10,10 +10,11 @@ from typing import Any
 from mctg.core.hashing import digest
 from mctg.core.storage import DamagedFileError, read_json_lines
 from mctg.protocols.split import MODES, PROTOCOLS
+from mctg.reporting import added
 from mctg.reporting.averages import Averages
 from mctg.reporting.rating.store import Ratings
 from mctg.reporting.rating.summary import summarise_ratings
-from mctg.runner.folder import SCORES, RunFolder, job_result
+from mctg.runner.folder import SCORES, RunFolder, job_result, read_values
 from mctg.scoring import intervals
 from mctg.scoring.intervals import Estimate, Interval, RunKey
 from mctg.scoring.measures import ScoredText, dist3, measure
@@ -34,6 +35,10 @@ class Run:
     sides: Mapping[str, Sequence[ScoredText]]
     record: Mapping[str, Any]
     """What the jobs recorded: `judge`, and for a method `training` and `seconds_per_text`."""
+    scores: Mapping[str, Mapping[str, Mapping[str, Any]]]
+    """What further scorers found, by side, scorer and measure."""
+    unscored: Mapping[str, str]
+    """Why each planned scorer that is not among them has not finished."""
 
     @property
     def key(self) -> RunKey:
@@ -86,6 +91,25 @@ class Results:
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
         """The measures of each data set, method, protocol and side, with all its texts pooled."""
+        blank = dict.fromkeys(self.extra_measures)
+        return [row | blank | extra for row, extra in zip(self._own_rows, self._extras)]
+
+    @property
+    def extra_measures(self) -> list[str]:
+        """The keys that plug-in scorers add to every row."""
+        return list(dict.fromkeys(name for extra in self._extras for name in extra))
+
+    @cached_property
+    def _extras(self) -> list[dict[str, Any]]:
+        found = []
+        for row in self._own_rows:
+            runs, side = self.runs[row["dataset"], row["method"], row["protocol"]], row["side"]
+            taken = [*row, "index", "seed", "gap"]
+            found.append(added.plug_in_measures([r for r in runs if side in r.sides], side, taken))
+        return found
+
+    @cached_property
+    def _own_rows(self) -> list[dict[str, Any]]:
         pooled = {
             (key, side): texts
             for key, runs in self.runs.items()
@@ -98,6 +122,8 @@ class Results:
             row = {**_named(key), "side": side, **measure(texts)}
             row["dist3"], row["dist3_texts"] = self._dist3(key, side), self._fewest_texts[key[0]]
             row |= intervals.accuracy_intervals(self._texts(key, side), row)
+            scored = [run for run in runs if side in run.sides]
+            row |= added.quality(scored, side, row)
             held_out = runs[0].record["judge"]["held_out"]
             rows.append(
                 row
@@ -182,6 +208,12 @@ class Results:
         notes = [note for cell in self.manifest["cells"] for note in cell["notes"]]
         for key, causes in self.missing.items():
             notes += [f"{', '.join(key)}: {len(causes)} run(s) missing ({c})." for c in causes]
+        notes += [
+            f"{', '.join(key)}: the scorer {label} is missing ({cause})."
+            for key, runs in self.runs.items()
+            for run in runs
+            for label, cause in run.unscored.items()
+        ]
         ran = defaultdict(set)
         for key, runs in self.runs.items():
             if key not in self.missing:
@@ -266,11 +298,29 @@ def _read_run(folder: RunFolder, cell: Mapping[str, Any]) -> Run:
     path = folder.job_path(cell["job"])
     record = job_result(path)
     side_of = {tuple(named.values()): side for side in SIDES for named in cell["split"][side]}
-    sides = defaultdict(list)
-    for line in read_json_lines(path / SCORES):
-        text = ScoredText(**line)
-        sides[side_of[tuple(text.attributes.values())]].append(text)
-    return Run(cell["split"], cell["seed"], dict(sides), record)
+    values, unscored = {}, {}
+    for label, job in cell.get("scorers", {}).items():
+        if folder.is_done(job):
+            values[label] = read_values(folder.job_path(job))
+        else:
+            unscored[label] = folder.failure(job) or "not run yet"
+    texts, rows = [], defaultdict(list)
+    for row, line in enumerate(read_json_lines(path / SCORES)):
+        for label, name in added.TEXT_FIELDS.items():
+            if label in values and name in values[label]["per_text"]:
+                line[name] = values[label]["per_text"][name][row]
+        texts.append(ScoredText(**line))
+        rows[side_of[tuple(line["attributes"].values())]].append(row)
+    scores = {
+        side: {
+            label: found["per_side"].get(side, {})
+            | {name: [column[row] for row in own] for name, column in found["per_text"].items()}
+            for label, found in values.items()
+        }
+        for side, own in rows.items()
+    }
+    sides = {side: [texts[row] for row in own] for side, own in rows.items()}
+    return Run(cell["split"], cell["seed"], sides, record, scores, unscored)
 
 
 def _named(key: Key) -> dict[str, str]:

@@ -170,7 +170,7 @@ def _paper_measures(setting: Setting) -> Table:
 
 def _quality(setting: Setting) -> Table | None:
     rows = setting.every_side()
-    extra = getattr(setting.results, "extra_measures", ())
+    extra = setting.results.extra_measures
     columns = [
         _USABLE,
         _NATURAL,
@@ -205,7 +205,8 @@ def _other_judges(setting: Setting) -> Table | None:
         for judge, scores in (row.get("other_judges") or {}).items()
     ]
     columns = [_ACCURACY, _JOINT, Column("Agreement", "agreement")]
-    caption = "In %. Agreement is with the main judge, whose verdicts the other tables show."
+    columns += [Column("Kappa", "kappa", 2, share=False), Column("Unanswered", "unanswered")]
+    caption = "Shares are in %. Agreement is with the main judge, which the other tables show."
     title = f"{setting.title}, other judges"
     return tabulate(title, ["Method", "Side", "Judge"], columns, rows, caption) if rows else None
 

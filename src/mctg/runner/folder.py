@@ -19,6 +19,7 @@ from mctg.core.storage import (
     DamagedFileError,
     atomic,
     check_writable,
+    read_json_lines,
     read_manifest,
     remove,
     write_manifest,
@@ -27,7 +28,7 @@ from mctg.core.storage import (
 from mctg.runner.job import Job, Place
 
 Run = Callable[[Job, Place], dict[str, Any]]
-SCORES = "scores.jsonl"
+SCORES, VALUES = "scores.jsonl", "values.json"
 _TABLES = (("datasets", "dataset"), ("methods", "method"))
 
 
@@ -40,6 +41,12 @@ def job_result(folder: Path) -> dict[str, Any]:
         if not (folder / name).is_file() or (folder / name).stat().st_size != size:
             raise DamagedFileError(folder / name)
     return dict(manifest["result"])
+
+
+def read_values(folder: Path) -> dict[str, Any]:
+    """What a scorer's finished job recorded: its values `per_text` and `per_side`."""
+    job_result(folder)
+    return read_json_lines(folder / VALUES)[0]
 
 
 def _still_comparable(old: Mapping[str, Any], plan: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -116,6 +123,13 @@ class RunFolder:
                 table: {cell[key]: old[table][cell[key]] for cell in kept} | plan[table]
                 for table, key in _TABLES
             }
+            merged["scorers"] = old.get("scorers", {}) | plan["scorers"]
+            for cell in kept:  # Scores under a scorer's earlier settings cannot be compared.
+                cell["scorers"] = {
+                    label: job
+                    for label, job in cell.get("scorers", {}).items()
+                    if old["scorers"][label] == merged["scorers"][label]
+                }
             merged["revisions"] = old.get("revisions", {}) | plan["revisions"]
             write_manifest(self.path, "run", {**plan, **merged, "cells": kept + plan["cells"]})
 

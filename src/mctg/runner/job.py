@@ -34,6 +34,11 @@ class Job(ABC):
     def needs(self) -> Mapping[str, "Job"]:
         return {}
 
+    @property
+    def named_after(self) -> Mapping[str, "Job"]:
+        """The jobs whose names go into this one's."""
+        return self.needs
+
     @abstractmethod
     def identity(self) -> list[object]:
         """All that changes the output, apart from the jobs in `needs`."""
@@ -47,7 +52,7 @@ class Job(ABC):
 
     @cached_property
     def name(self) -> str:
-        needs = {role: job.name for role, job in self.needs.items()}
+        needs = {role: job.name for role, job in self.named_after.items()}
         return f"{self.kind}-{digest(self.version, self.identity(), needs)}"
 
     def __repr__(self) -> str:

@@ -8,13 +8,11 @@ from typing import Any
 
 from transformers import AutoTokenizer
 
-from mctg.core.errors import MctgError
 from mctg.core.grid import Combination, Grid
 from mctg.core.naming import naming_values
 from mctg.core.settings import JudgeSettings
-from mctg.core.storage import json_lines, read_json_lines, write_text
+from mctg.core.storage import json_lines, write_text
 from mctg.data.corpus import Corpus
-from mctg.lm.backbone import Backbone
 from mctg.lm.device import describe_machine
 from mctg.lm.loading import ModelRef
 from mctg.lm.sampler import Request
@@ -22,12 +20,11 @@ from mctg.methods.generator import fit_generator, read_generator
 from mctg.methods.recipe import Recipe
 from mctg.protocols.split import Split
 from mctg.runner.filtering import FitFilter
-from mctg.runner.folder import SCORES, job_result
+from mctg.runner.folder import job_result
 from mctg.runner.job import Job, Place
+from mctg.runner.keywords import string_keywords
 from mctg.runner.reference import draw_real_texts
 from mctg.scoring.judge import JudgeFolder, accuracy_on, train_judge
-from mctg.scoring.measures import find_copies
-from mctg.scoring.scorer import perplexity_identity, score_texts
 from mctg.training.classifier import Encoder
 from mctg.training.loop import Session
 
@@ -179,6 +176,21 @@ class DrawRealTexts(Job):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class StringKeywords(Job):
+    kind = "generate"
+    seen: Corpus
+    wanted: Mapping[Combination, int]
+    seed: int
+
+    def identity(self) -> list[object]:
+        return ["keywords", self.seen.digest, list(self.wanted.items()), self.seed]
+
+    def run(self, place: Place) -> dict[str, Any]:
+        _write_texts(place, self.seen.grid, string_keywords(self.seen, self.wanted, self.seed))
+        return {}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class ImportTexts(Job):
     """Texts that another tool generated."""
 
@@ -192,35 +204,3 @@ class ImportTexts(Job):
     def run(self, place: Place) -> dict[str, Any]:
         _write_texts(place, self.grid, self.texts)
         return {}
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Score(Job):
-    """Its folder holds all that a report needs, so the other jobs' folders can be deleted."""
-
-    kind = "score"
-    judge: TrainJudge | MeasureJudge
-    texts: Job
-    scorer: ModelRef
-    seen: Corpus | None
-    """The text in which to look for copies; None where the texts are real."""
-
-    @property
-    def needs(self) -> Mapping[str, Job]:
-        return {"judge": self.judge, "texts": self.texts}
-
-    def identity(self) -> list[object]:
-        return [perplexity_identity(self.scorer), self.seen and self.seen.digest]
-
-    def run(self, place: Place) -> dict[str, Any]:
-        records = read_json_lines(place.inputs["texts"] / TEXTS)
-        if not records:
-            raise MctgError("There is no text to score: the judge trained on all of it.")
-        texts = [record.pop("text") for record in records]
-        judge = self.judge.folder(place.inputs["judge"]).load(place.device)
-        scored = score_texts(texts, records, judge, Backbone(self.scorer, place.device))
-        if self.seen:
-            copies = find_copies(texts, self.seen.texts)
-            scored = [replace(text, copy=copy) for text, copy in zip(scored, copies)]
-        write_text(place.out / SCORES, json_lines(map(asdict, scored)))
-        return job_result(place.inputs["texts"]) | {"judge": job_result(place.inputs["judge"])}

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +16,20 @@ from mctg.core.settings import MethodSettings
 from mctg.data.corpus import Corpus
 from mctg.data.dataset import Dataset
 from mctg.data.generated import read_generated
-from mctg.lm.backbone import Backbone
 from mctg.lm.loading import ModelRef
 from mctg.methods.recipe import recipes
 from mctg.methods.registry import UNCONTROLLED
 from mctg.protocols.build import SplitSet
 from mctg.protocols.diagnostics import split_warning
 from mctg.protocols.split import Split
-from mctg.runner import jobs, reference
-from mctg.runner.job import Job
+from mctg.runner import jobs, judges, reference
+from mctg.runner.job import Job, in_order
+from mctg.runner.judges import PlannedJudge
 from mctg.runner.requests import samples_for
-from mctg.scoring.judge import JudgeFolder, divide_for_judge, text_mark
+from mctg.runner.scoring import ApplyJudge, ApplyScorer, Score
+from mctg.scoring.contract import Reference
+from mctg.scoring.judge import text_mark
+from mctg.scoring.registry import scorer_recipes
 from mctg.scoring.scorer import perplexity_identity
 
 
@@ -38,15 +41,22 @@ class Trial:
     method: str
     split: Split
     seed: int
-    score: jobs.Score
+    score: Score
+    scorers: Mapping[str, Job]
+    """The job of each further scorer, by its label."""
     notes: Sequence[str]
     warnings: Sequence[str]
     """Shown before the run as well as after it."""
 
+    @property
+    def targets(self) -> list[Job]:
+        return [self.score, *self.scorers.values()]
+
     def to_json(self) -> dict[str, Any]:
         names = {"dataset": self.dataset, "method": self.method, "seed": self.seed}
         notes = [*self.notes, *self.warnings]
-        return {**names, "split": self.split.to_json(), "job": self.score.name, "notes": notes}
+        jobs = {"job": self.score.name, "scorers": {k: job.name for k, job in self.scorers.items()}}
+        return {**names, "split": self.split.to_json(), **jobs, "notes": notes}
 
 
 @dataclass
@@ -61,22 +71,37 @@ class Plan:
     pins: dict[str, str]
     optional: Sequence[str] = ("backbone",)
     """The overrides that no method has to read."""
+    added_scorers: Sequence[str] = ()
+    other_judges: Mapping[str, str] = field(default_factory=dict)
     trials: list[Trial] = field(default_factory=list)
     datasets: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         methods = [label for label in self.labels if label not in reference.DESCRIPTIONS]
-        self.recipes = recipes(methods, self.preset, self.optional, self.pins)
+        self.scorers = scorer_recipes(
+            self.added_scorers, self.other_judges, self.preset, self.labels
+        )
+        others = [*self.optional, *self.added_scorers, *self.other_judges]
+        self.recipes = recipes(methods, self.preset, others, self.pins)
         for recipe in self.recipes.values():
             for ref in recipe.models.values():
                 self._pin(ref)
-        self.scorer = self._resolve(self.preset.perplexity.model)
+        self.perplexity_model = self._resolve(self.preset.perplexity.model)
         self._imported: set[str] = set()
 
     def add(self, dataset: Dataset, split_sets: Sequence[SplitSet], given: Path | None) -> None:
         """Add a trial for each split, seed and method. `given` is a saved judge to use."""
-        judge, marks = self._judge(dataset, given)
-        corpus = dataset.generator_text
+        settings, corpus = self.preset.judge, dataset.generator_text
+        if given is None:
+            main = judges.new_judge(dataset, settings, self._resolve(settings.model))
+        else:
+            main = judges.saved_judge(dataset, given)
+        others = {
+            label: judges.other_judge(dataset, label, source, self.preset, self._resolve)
+            for label, source in self.other_judges.items()
+            if label not in self.scorers
+        }
+        judge, marks, encoder = main.job, main.marks, self._probe_model(main.job)
         pool = corpus.take(i for i, text in enumerate(corpus.texts) if text_mark(text) not in marks)
         leaks = [warning] if (warning := dataset.overlap_warning()) else []
         if len(pool) < len(corpus):
@@ -85,6 +110,11 @@ class Plan:
                 "generator's texts, so it may favour methods that copy them. Leave --judge out to "
                 "train one apart."
             )
+        leaks += [
+            f"{dataset.name}: the judge {label} trained on {known} of the generator's texts."
+            for label, other in others.items()
+            if (known := sum(text_mark(text) in other.marks for text in corpus.texts))
+        ]
         self.datasets[dataset.name] = {
             **dataset.grid.to_json(),
             "digest": corpus.digest,
@@ -97,36 +127,30 @@ class Plan:
                 f"{dataset.name}: {n}" for n in (f"{split_set.summary()} ran.", *split_set.notes)
             ]
             for split in split_set.splits:
-                seen = corpus.only(split.seen)
+                rows = dataset.judge_text, corpus.only(split.seen), corpus.only(split.unseen)
+                length = self.preset.generation().max_tokens
+                against = Reference(*rows, encoder, self.perplexity_model, length)
                 shared = [f"{dataset.name}: {warning}"] if (warning := split_warning(split)) else []
                 for label in [*self.labels, *self.imports]:
                     own = self.recipes[label].warnings(split.seen) if label in self.recipes else []
-                    warnings = (
-                        leaks
-                        + shared
-                        + [f"{dataset.name}, {label} on {split.name}: {w}" for w in own]
-                    )
+                    own = [f"{dataset.name}, {label} on {split.name}: {w}" for w in own]
                     for seed in self.seeds:
-                        texts = self._texts(dataset.name, label, split, seed, seen, pool)
-                        copied = None if label in reference.DESCRIPTIONS else seen
-                        score = jobs.Score(texts.label, judge, texts, self.scorer, copied)
-                        self.trials.append(
-                            Trial(dataset.name, label, split, seed, score, notes, warnings)
-                        )
+                        texts = self._texts(dataset.name, label, split, seed, against.seen, pool)
+                        scoring = self._scoring(label, main, others, against, texts, split)
+                        said = notes, [*leaks, *shared, *own]
+                        self.trials.append(Trial(dataset.name, label, split, seed, *scoring, *said))
 
     def check(self, pending: Sequence[Job], device: str) -> None:
-        """Load each model and build each method that `pending` jobs will need."""
+        """Load each model, and build each method and scorer, that `pending` jobs will need."""
         names = {job.name for job in pending}
         one_of_each = {
-            (trial.dataset, isinstance(job, jobs.Generate) and trial.method, job.kind): job
+            (trial.dataset, _subject(job, trial.method)): job
             for trial in self.trials
-            for job in trial.score.needs.values()
+            for job in in_order(trial.targets)
             if job.name in names
         }
         for job in one_of_each.values():
             job.check(device)
-        if pending:
-            Backbone(self.scorer, device)
 
     def to_json(self) -> dict[str, Any]:
         methods: dict[str, Any] = {label: {"method": label} for label in self.labels}
@@ -134,13 +158,53 @@ class Plan:
             methods[label] = recipe.to_json() | {"key": digest(recipe.identity())}
         methods |= {label: {"method": "imported texts"} for label in self.imports}
         scoring = {
-            "perplexity_model": perplexity_identity(self.scorer),
+            "perplexity_model": perplexity_identity(self.perplexity_model),
             "perplexity_shown": self.preset.perplexity.shown,
             "generation": naming_values(self.preset.generation()),
         }
+        scorers = {
+            label: {"scorer": recipe.name, "key": digest(recipe.identity())}
+            for label, recipe in self.scorers.items()
+        }
+        for label, source in self.other_judges.items():
+            key = digest(source, self.preset.section(label))
+            scorers.setdefault(label, {"scorer": "judge", "key": key})
         cells = [trial.to_json() for trial in self.trials]
         tables = {"datasets": self.datasets, "methods": methods, "cells": cells}
-        return {"scoring": scoring, "revisions": self.pins, **tables}
+        return {"scoring": scoring, "scorers": scorers, "revisions": self.pins, **tables}
+
+    def _probe_model(self, judge: Job) -> ModelRef | None:
+        """The encoder for scorers. A given judge stands for --judge-model, unless that is set."""
+        if not isinstance(judge, jobs.MeasureJudge):
+            return self._resolve(self.preset.judge.model)
+        if not any("judge_model" in recipe.load().reads for recipe in self.scorers.values()):
+            return None
+        if "model" in self.preset.overrides.get("judge", {}):
+            return self._resolve(self.preset.judge.model)
+        name = judge.given.about["model"]
+        try:
+            return self._resolve(self.preset.judge.model if name == "published" else name)
+        except MctgError:  # A saved judge works without it, and so must the run.
+            return None
+
+    def _scoring(
+        self,
+        label: str,
+        judge: PlannedJudge,
+        others: Mapping[str, PlannedJudge],
+        against: Reference,
+        texts: Job,
+        split: Split,
+    ) -> tuple[Score, dict[str, Job]]:
+        scorers: dict[str, Job] = {
+            name: ApplyScorer.of(name, recipe, against, texts, split)
+            for name, recipe in self.scorers.items()
+        }
+        for name, other in others.items():
+            scorers[name] = ApplyJudge(f"{texts.label}: {name}", other.job, texts, split)
+        if label in reference.DESCRIPTIONS:  # A reference row is not searched for copies.
+            against = replace(against, seen=against.seen.take([]))
+        return Score.of(judge.job, against, texts, split), scorers
 
     def _resolve(self, name: str) -> ModelRef:
         return self._pin(ModelRef.resolve(name, self.pins))
@@ -149,27 +213,6 @@ class Plan:
         if ref.on_hub:
             self.pins[ref.name] = ref.revision
         return ref
-
-    def _judge(
-        self, dataset: Dataset, given: Path | None
-    ) -> tuple[jobs.TrainJudge | jobs.MeasureJudge, frozenset[str]]:
-        """The judge's job, and the marks of the texts that it trains on."""
-        text, settings = dataset.judge_text, self.preset.judge
-        if given is None:
-            marks = frozenset(map(text_mark, divide_for_judge(text, settings)[0].texts))
-            model = self._resolve(settings.model)
-            return jobs.TrainJudge(dataset.name, text, model, settings), marks
-        folder = JudgeFolder.open(
-            given / dataset.name if (given / dataset.name).is_dir() else given
-        )
-        for aspect, attribute in dataset.grid.attributes():
-            if attribute not in folder.grid.aspects.get(aspect, ()):
-                raise MctgError(
-                    f"The judge in {folder.path} does not know {aspect}={attribute}. Give one "
-                    f"that was trained for {dataset.name}, or leave --judge out."
-                )
-        fresh = (i for i, row in enumerate(text.texts) if text_mark(row) not in folder.trained_on)
-        return jobs.MeasureJudge(dataset.name, text.take(fresh), folder), folder.trained_on
 
     def _texts(
         self, dataset: str, label: str, split: Split, seed: int, seen: Corpus, pool: Corpus
@@ -188,6 +231,8 @@ class Plan:
         wanted = {
             c: n * len(generation.openings) for c, n in samples_for(split, generation).items()
         }
+        if label == reference.KEYWORDS:
+            return jobs.StringKeywords(title, seen, wanted, seed)
         tokenizer = self._resolve(self.preset.settings(MethodSettings, label).backbone)
         return jobs.DrawRealTexts(
             title, label, pool, split, wanted, tokenizer, generation.max_tokens, seed
@@ -219,3 +264,10 @@ class Plan:
                 f"Left out {extra} text(s) of {path} whose combination is not in the split."
             )
         return [row for row in rows if row[0] in cells]
+
+
+def _subject(job: Job, method: str) -> tuple[type, str]:
+    """Jobs with the same subject load the same things, so one of them is checked for all."""
+    if isinstance(job, ApplyScorer):
+        return ApplyScorer, job.scorer.label
+    return type(job), method if isinstance(job, jobs.Generate) else job.name

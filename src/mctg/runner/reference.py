@@ -1,4 +1,4 @@
-"""Reference rows made of real text. They read unseen rows, so they are not methods."""
+"""Reference rows: bounds to read the methods against. `real-text` reads unseen rows."""
 
 import random
 from collections.abc import Mapping
@@ -7,10 +7,11 @@ from mctg.core.grid import Combination
 from mctg.data.corpus import Corpus, canonical
 from mctg.protocols.split import Split
 
-REAL_TEXT, NEAREST_SEEN = "real-text", "nearest-seen"
+REAL_TEXT, NEAREST_SEEN, KEYWORDS = "real-text", "nearest-seen", "keywords"
 DESCRIPTIONS = {
     REAL_TEXT: "Reference: real texts of the asked combination.",
     NEAREST_SEEN: "Reference: real texts of the closest seen combination.",
+    KEYWORDS: "Reference: junk made of each attribute's most telling words.",
 }
 
 

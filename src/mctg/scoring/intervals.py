@@ -12,7 +12,8 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from operator import itemgetter
+from functools import partial
+from operator import attrgetter
 from statistics import fmean, stdev
 from typing import Any
 
@@ -21,14 +22,14 @@ from scipy.special import stdtrit
 
 from mctg.scoring.measures import ScoredText
 
-_Z = 1.959964
+Z = 1.959964
 _COVERS = ("sampling", "seeds", "splits")
 
 RunKey = tuple[str, int]
 """(a name for the split's seen side, seed)."""
 
-Credit = Callable[[Mapping[str, bool]], float]
-"""What a text scores, given the aspects that it has right."""
+Credit = Callable[[ScoredText], float]
+"""What a text scores."""
 
 
 @dataclass(frozen=True)
@@ -61,14 +62,18 @@ class Interval:
         return [round(cut.low, 4), round(cut.high, 4)]
 
 
-def _share_right(hits: Mapping[str, bool]) -> float:
-    return fmean(hits.values())
+def _share_right(text: ScoredText) -> float:
+    return fmean(text.hits.values())
+
+
+def _right_in(aspect: str) -> Credit:
+    return lambda text: text.hits[aspect]
 
 
 def accuracy_estimate(texts: Sequence[ScoredText], credit: Credit = _share_right) -> Estimate:
     cells = defaultdict(list)
     for text in texts:
-        cells[tuple(text.attributes.values())].append(float(credit(text.hits)))
+        cells[tuple(text.attributes.values())].append(float(credit(text)))
     return mean_estimate(list(cells.values()))
 
 
@@ -95,7 +100,7 @@ def interval(runs: Mapping[RunKey, Estimate], value: float | None = None) -> Int
     by_seed: dict[int, float] = defaultdict(float)
     for (_, seed), run in runs.items():
         by_seed[seed] += math.sqrt(run.variance)
-    half, covers = _Z * math.hypot(*by_seed.values()) / len(runs), "sampling"
+    half, covers = Z * math.hypot(*by_seed.values()) / len(runs), "sampling"
     for position, name in enumerate(("splits", "seeds")):
         repeats = defaultdict(list)
         for key, run in runs.items():
@@ -108,21 +113,35 @@ def interval(runs: Mapping[RunKey, Estimate], value: float | None = None) -> Int
     return Interval(value, value - half, value + half, covers)
 
 
+def _around(runs: Mapping[RunKey, Sequence[ScoredText]], value: float, credit: Credit) -> Interval:
+    return interval({k: accuracy_estimate(texts, credit) for k, texts in runs.items()}, value)
+
+
+def quality_intervals(
+    runs: Mapping[RunKey, Sequence[ScoredText]], measures: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The JSON keys for the intervals around `natural` and `usable`; None where they are."""
+    return {
+        f"{name}_interval": None
+        if measures[name] is None
+        else _around(runs, measures[name], attrgetter(name)).ends(0, 1)
+        for name in ("natural", "usable")
+    }
+
+
 def accuracy_intervals(
     runs: Mapping[RunKey, Sequence[ScoredText]], measures: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The JSON keys for the intervals around the accuracies in `measures`, which pools the runs."""
 
-    def around(value: float, credit: Credit) -> Interval:
-        return interval({k: accuracy_estimate(texts, credit) for k, texts in runs.items()}, value)
-
+    around = partial(_around, runs)
     mean = around(measures["accuracy"], _share_right)
-    joint = around(measures["joint_accuracy"], lambda hits: all(hits.values()))
+    joint = around(measures["joint_accuracy"], lambda text: all(text.hits.values()))
     return {
         "accuracy_interval": mean.ends(0, 1),
         "joint_accuracy_interval": joint.ends(0, 1),
         "per_aspect_interval": {
-            aspect: around(value, itemgetter(aspect)).ends(0, 1)
+            aspect: around(value, _right_in(aspect)).ends(0, 1)
             for aspect, value in measures["per_aspect"].items()
         },
         "interval_covers": mean.covers,

@@ -3,15 +3,19 @@
 import bisect
 import math
 import random
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
 from mctg.data.corpus import canonical
+from mctg.data.words import words
 
 _LEAST_PIECES = 10
 _LONG_COPY_WORDS = 20
+_COMPANIONS = 10
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,15 @@ class ScoredText:
     tokens: int
     underflow: bool
     copy: bool | None = None
+    natural: bool | None = None
+    duplicate: bool | None = None
+
+    @property
+    def usable(self) -> bool | None:
+        """Right in every aspect, natural and new; None if any of that was not measured."""
+        if self.natural is None or self.duplicate is None or not self.hits:
+            return None
+        return all(self.hits.values()) and self.natural and not (self.copy or self.duplicate)
 
     @property
     def hits(self) -> dict[str, bool]:
@@ -52,6 +65,9 @@ def measure(texts: Sequence[ScoredText]) -> dict[str, Any]:
         "dist3": dist3([text.text for text in texts]),
         "mean_words": _mean((len(text.text.split()) for text in texts), 2),
         "copy_rate": _mean(copies, 4),
+        "natural": _share([text.natural for text in texts]),
+        "duplicate_rate": _share([text.duplicate for text in texts]),
+        "usable": _share([text.usable for text in texts]),
     }
 
 
@@ -63,8 +79,23 @@ def counts_for_perplexity(text: ScoredText) -> bool:
 def dist3(texts: Sequence[str], size: int | None = None) -> float | None:
     """Distinct word trigrams over all word trigrams, in a seeded sample if `size` is given."""
     texts = random.Random(0).sample(sorted(texts), size) if size else texts
-    grams = [gram for words in map(str.split, texts) for gram in zip(words, words[1:], words[2:])]
+    grams = [gram for text in map(str.split, texts) for gram in zip(text, text[1:], text[2:])]
     return round(len(set(grams)) / len(grams), 4) if grams else None
+
+
+def variety(texts: Sequence[str]) -> float | None:
+    """The share of a text's word bigrams that are in none of ten other texts drawn at random.
+
+    The mean over all such draws is exact: a bigram that d of n texts have is absent from ten of the
+    other n - 1 with probability C(n - d, 10) / C(n - 1, 10). So it has no bias at any n over ten.
+    """
+    bigrams = [set(pairwise(["", *words(text), ""])) for text in texts]
+    if len(texts) <= _COMPANIONS:
+        return None
+    counts = Counter(bigram for text in bigrams for bigram in text)
+    draws = math.comb(len(texts) - 1, _COMPANIONS)
+    absent = {d: math.comb(len(texts) - d, _COMPANIONS) / draws for d in set(counts.values())}
+    return round(fmean(fmean(absent[counts[bigram]] for bigram in text) for text in bigrams), 4)
 
 
 def find_copies(texts: Iterable[str], training: Iterable[str]) -> list[bool]:
@@ -77,6 +108,10 @@ def find_copies(texts: Iterable[str], training: Iterable[str]) -> list[bool]:
         long = len(text.split()) >= _LONG_COPY_WORDS
         copies.append(bool(text) and (nearest.startswith(text) if long else nearest == text))
     return copies
+
+
+def _share(verdicts: Sequence[bool | None]) -> float | None:
+    return None if None in verdicts else _mean(map(bool, verdicts), 4)
 
 
 def _mean(values: Iterable[float], digits: int) -> float | None:

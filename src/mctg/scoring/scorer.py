@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from mctg.lm.backbone import Backbone
 from mctg.lm.batching import in_batches
 from mctg.lm.loading import ModelRef
 from mctg.lm.tokens import corrected_tokens, declared_tokens
+from mctg.scoring.contract import Scorer, Scores, Texts
 from mctg.scoring.judge import Judge
 from mctg.scoring.measures import ScoredText
 
@@ -57,6 +59,24 @@ def perplexity_identity(ref: ModelRef) -> dict[str, Any]:
     if tokens and tokens.start != declared_tokens(ref).start:
         return asdict(ref) | {"start_token": tokens.start}
     return asdict(ref)
+
+
+class Perplexity(Scorer):
+    """What both kinds of perplexity need of each text."""
+
+    reads = ("perplexity_model",)
+
+    def check(self) -> None:
+        self.model  # noqa: B018
+
+    @cached_property
+    def model(self) -> Backbone:
+        assert self.reference.perplexity_model is not None
+        return Backbone(self.reference.perplexity_model, self.device)
+
+    def score(self, texts: Texts) -> Scores:
+        columns = zip(*likelihoods(self.model, texts.texts))
+        return dict(zip(("nll", "tokens", "underflow"), map(list, columns)))
 
 
 def score_texts(

@@ -25,7 +25,7 @@ from mctg.runner.workers import Workers
 from mctg.workflows.rendering import report
 from mctg.workflows.splitting import dataset_splits
 
-DEMO_METHODS = ("compose", "ctrl", "nearest-seen", "real-text")
+DEMO_METHODS = ("compose", "ctrl", "keywords", "nearest-seen", "real-text")
 
 
 def bench(
@@ -41,6 +41,8 @@ def bench(
     seeds: int = 1,
     judge: PathLike | None = None,
     texts: Mapping[str, PathLike] | None = None,
+    scorers: str | Sequence[str] = (),
+    other_judges: Mapping[str, PathLike] | None = None,
     device: str = "auto",
     workers: int = 1,
     ray: str | None = None,
@@ -55,7 +57,8 @@ def bench(
 
     `data` is one data set or a list of them. Jobs that `out` already holds are reused. A job
     that fails is counted in `jobs["failed"]` and does not stop the others. `texts` adds rows from
-    files that another tool generated. docs/benchmarking.md explains the other arguments.
+    files that another tool generated, `scorers` adds measures, and `other_judges` puts judges
+    beside the main one. docs/benchmarking.md explains the other arguments.
     """
     require_at_least(1, max_splits=max_splits, seeds=seeds, workers=workers, ray_cpus=ray_cpus)
     require_at_least(0, ray_gpus=ray_gpus, checkpoint_seconds=checkpoint_seconds)
@@ -75,12 +78,19 @@ def bench(
         (d, [dataset_splits(d, p, how, max_splits) for p in names]) for d in as_datasets(data)
     ]
 
+    layers, repeats = Preset.load(preset, options), range(seed, seed + seeds)
     plan = Plan(
-        Preset.load(preset, options), labels, imports, range(seed, seed + seeds), folder.revisions()
+        layers,
+        labels,
+        imports,
+        repeats,
+        folder.revisions(),
+        added_scorers=_distinct(scorers),
+        other_judges={label: str(source) for label, source in (other_judges or {}).items()},
     )
     for dataset, split_sets in datasets:
         plan.add(dataset, split_sets, None if judge is None else Path(judge).resolve())
-    targets = _share([trial.score for trial in plan.trials], shard)
+    targets = _share([job for trial in plan.trials for job in trial.targets], shard)
     jobs = in_order(targets)
     pending = in_order(targets, done=[job.name for job in jobs if folder.is_done(job.name)])
     manifest = {"preset": preset, **plan.to_json()}

@@ -43,6 +43,8 @@ class _Config(SplitOptions):
     seeds: int | None = None
     judge: str | None = None
     texts: dict[str, str] = Field(default_factory=dict)
+    scorers: list[str] = Field(default_factory=list)
+    other_judges: dict[str, str] = Field(default_factory=dict)
     options: dict[str, Any] = Field(default_factory=dict)
 
 

@@ -30,6 +30,7 @@ from mctg.runner.folder import RunFolder
 from mctg.runner.job import in_order
 from mctg.runner.jobs import Train
 from mctg.runner.plan import Plan
+from mctg.scoring.registry import DEFAULTS
 from mctg.training.loop import Session
 from mctg.workflows.splitting import dataset_splits
 
@@ -41,6 +42,7 @@ _BRIEF = {
     "generation.max_tokens": 12,
     "generation.texts_per_side": 12,
     "judge.max_updates": 1,
+    **{f"{name}.enabled": False for name in DEFAULTS},  # A method takes no part in their work.
 }
 _OPENING = "The"
 

@@ -1,20 +1,29 @@
 """`mctg.judge`, `mctg.load_judge` and `mctg.score`."""
 
+import os
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mctg.core.errors import MctgError
+from mctg.core.grid import Grid
 from mctg.core.hashing import digest
 from mctg.core.naming import naming_values
 from mctg.core.presets import Overrides, Preset
 from mctg.core.progress import log
 from mctg.core.storage import PathLike, check_new_folder, remove
-from mctg.data.dataset import as_dataset
+from mctg.data.corpus import Corpus, canonical
+from mctg.data.dataset import Dataset, as_dataset
 from mctg.data.generated import read_generated
+from mctg.data.similar import repeats_earlier
 from mctg.lm.backbone import Backbone
 from mctg.lm.loading import ModelRef
-from mctg.scoring.intervals import accuracy_intervals
+from mctg.scoring.contract import Reference, Texts
+from mctg.scoring.intervals import accuracy_intervals, quality_intervals
 from mctg.scoring.judge import Judge, JudgeFolder, train_judge
-from mctg.scoring.measures import measure
+from mctg.scoring.measures import find_copies, measure, variety
+from mctg.scoring.natural.scorer import LEAST_TEXTS, Natural, NaturalSettings
 from mctg.scoring.scorer import score_texts
 from mctg.training.loop import Session
 
@@ -55,6 +64,7 @@ def score(
     judge: Judge | PathLike | None = None,
     *,
     text: str | None = None,
+    reference: Any = None,
     perplexity_model: str | None = None,
     preset: str = "small",
     device: str = "auto",
@@ -62,16 +72,57 @@ def score(
     """Measure texts from any tool: a table file, a frame or a list of records.
 
     Each has its text under `text` or `review` (or the key that `text` names) and a key for each
-    aspect. Without a judge, the accuracies are None and have no intervals.
+    aspect. Without a judge, the accuracies are None and have no intervals. `reference` is real
+    text, with or without labels, against which `natural` and copies are measured.
     """
     if judge is not None and not isinstance(judge, Judge):
         judge = load_judge(judge, device=device)
     rows, attributes = read_generated(texts, judge.grid if judge else None, text)
-    scorer = Backbone(perplexity_model or Preset.load(preset).perplexity.model, device)
-    scored = score_texts(rows, attributes, judge, scorer)
-    scores = measure(scored)
-    del scores["copy_rate"]
+    real = [] if reference is None else _real_texts(reference)
+    layers = Preset.load(preset)
+    scorer = Backbone(perplexity_model or layers.perplexity.model, device)
+    natural = _natural(rows, real, scorer, layers) if real else [None] * len(rows)
+    copies = find_copies(rows, real) if real else [None] * len(rows)
+    found = zip(
+        score_texts(rows, attributes, judge, scorer), copies, natural, repeats_earlier(rows)
+    )
+    scored = [replace(one, copy=c, natural=n, duplicate=d) for one, c, n, d in found]
+    scores = measure(scored) | {"variety": variety(rows)}
+    if not real:
+        del scores["copy_rate"]
     if scores["accuracy"] is not None:
         scores |= accuracy_intervals({("", 0): scored}, scores)
+    scores |= quality_intervals({("", 0): scored}, scores)
     about = {"perplexity_model": scorer.ref.name, "judge": dict(judge.about) if judge else None}
     return scores | about
+
+
+def _real_texts(reference: Any) -> list[str]:
+    """The texts of a data set, or of a table that need have no labels."""
+    path = Path(reference) if isinstance(reference, str | os.PathLike) else None
+    if isinstance(reference, Dataset) or (
+        path and (reference == "sample" or path.is_dir() or path.suffix.lower() == ".zip")
+    ):
+        dataset = as_dataset(reference)
+        texts = [*dataset.generator_text.texts, *dataset.judge_text.texts]
+    else:
+        texts = [text for text in read_generated(reference, None)[0] if text.strip()]
+    if len(set(texts)) < LEAST_TEXTS:
+        raise MctgError(
+            f"The reference has {len(set(texts))} different text(s), too few to learn what is "
+            f"natural. Give at least {LEAST_TEXTS}, and a few hundred if you can."
+        )
+    return texts
+
+
+def _natural(texts: Sequence[str], real: Sequence[str], model: Backbone, preset: Preset) -> Any:
+    # The detector must not learn from the very texts that it is to judge, if it can help it.
+    scored = set(map(canonical, texts))
+    apart = [text for text in real if canonical(text) not in scored]
+    kept = apart if len(set(apart)) >= LEAST_TEXTS else real
+    corpus = Corpus.build(Grid({}), kept, [()] * len(kept))
+    against = Reference(corpus, corpus, corpus, None, model.ref, preset.generation().max_tokens)
+    scorer = Natural(NaturalSettings.parse(preset.section("natural"), "natural"), against, "auto")
+    scorer.model = model
+    scorer.fit()
+    return scorer.score(Texts(texts, [()] * len(texts)))["natural"]

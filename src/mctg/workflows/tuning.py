@@ -19,8 +19,8 @@ from mctg.workflows.candidates import Candidate, as_rows, candidates
 from mctg.workflows.config import check_replaceable, config_text, write_config
 from mctg.workflows.holding_out import SeenSide, tuning_scope
 
-SCORE = "joint_accuracy"
-TIE_BREAK = "joint_accuracy"
+SCORE, TIE_BREAK = "usable", "natural"
+_SCORERS = {"natural.enabled": True, "duplicates.enabled": True, "worth.enabled": False}
 CONFIG, RUN = "bench.toml", "candidates"
 
 
@@ -55,14 +55,15 @@ def tune(
     seeds: int = 1,
     judge: PathLike | None = None,
     texts: Mapping[str, PathLike] | None = None,
+    other_judges: Mapping[str, PathLike] | None = None,
     **more: Any,
 ) -> Tuned:
     """Score each way to take one value of every setting in `tries`, and write a config with which
     `mctg.bench` runs the best.
 
     The other arguments are those of `mctg.bench`. Each of `folds` holds some combinations out of
-    the seen side of its splits, and no unseen combination's text is read. `judge` and `texts` may
-    have met such text, so they only pass into the config.
+    the seen side of its splits, and no unseen combination's text is read. `judge`, `texts` and
+    `other_judges` may have met such text, so they only pass into the config.
     """
     require_at_least(1, folds=folds, max_splits=max_splits)
     folder, options = Path(out).resolve(), merge_overrides(options)
@@ -89,6 +90,8 @@ def tune(
         "judge": judge and Path(judge).resolve(),
         "out": folder / "bench",
         "texts": texts or None,
+        "other_judges": other_judges or None,
+        "scorers": more.get("scorers") or None,
     }
     configs = [
         config_text(final | {"options": merge_overrides(options, {method: c.table})}, folder)
@@ -97,7 +100,8 @@ def tune(
     for note in notes:
         log.warning(note)
 
-    labels, rows = [c.label for c in tried], as_rows(method, tried, options)
+    own = {name: value for name, value in options.items() if name not in (other_judges or {})}
+    labels, rows = [c.label for c in tried], as_rows(method, tried, merge_overrides(own, _SCORERS))
     shared |= {"out": folder / RUN, "options": rows, "max_splits": folds, **more}
     runs = _run(scope.sides, labels, how.split_seed, shared)
     scored = [_scored(candidate, scope.sides, runs) for candidate in tried]

@@ -10,7 +10,7 @@ from mctg.core.errors import MctgError, unknown
 from mctg.core.settings import GenerationSettings, JudgeSettings, PerplexitySettings, Settings
 
 PRESETS = ("quick", "small", "modern", "paper")
-SECTIONS = ("generation", "judge", "perplexity")
+SECTIONS = ("generation", "judge", "perplexity", "natural", "duplicates", "worth")
 
 S = TypeVar("S", bound=Settings)
 Overrides = Mapping[str, Any]
@@ -37,11 +37,11 @@ class Preset:
 
     @property
     def judge(self) -> JudgeSettings:
-        return JudgeSettings.parse(self._section("judge"), "judge")
+        return JudgeSettings.parse(self.section("judge"), "judge")
 
     @property
     def perplexity(self) -> PerplexitySettings:
-        return PerplexitySettings.parse(self._section("perplexity"), "perplexity")
+        return PerplexitySettings.parse(self.section("perplexity"), "perplexity")
 
     def method_name(self, label: str) -> str:
         """The method behind a row's label: itself, unless `LABEL.method` names another."""
@@ -72,7 +72,8 @@ class Preset:
             if key not in known:
                 raise unknown("setting or method in this run", key, known)
 
-    def _section(self, name: str) -> dict[str, Any]:
+    def section(self, name: str) -> dict[str, Any]:
+        """One table alone, which no bare name reaches."""
         return {**_table(self.defaults, name), **_table(self.overrides, name)}
 
 

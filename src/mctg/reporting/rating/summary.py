@@ -31,7 +31,7 @@ class _Rated:
         """The answer of the judge, or of the `natural` scorer."""
         if aspect is not None:
             return self.scored.verdict.get(aspect)
-        natural = getattr(self.scored, "natural", None)
+        natural = self.scored.natural
         return None if natural is None else YES if natural else NO
 
     def shares(self) -> dict[str, float | None]:

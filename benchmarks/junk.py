@@ -1,0 +1,96 @@
+"""What `natural` makes of real text and of junk: python benchmarks/junk.py DATA [GROUP_COLUMN]
+
+The scorer is fitted on the judge text, as in a run. Real texts and junk come from the generator
+text. The junk is made here, and not by the corruptions that the scorer learns from.
+"""
+
+import json
+import random
+import string
+import sys
+from collections.abc import Sequence
+from statistics import fmean
+
+import mctg
+from mctg.core.memory import reuse_freed_memory
+from mctg.core.presets import Preset
+from mctg.data.corpus import Corpus
+from mctg.lm.loading import ModelRef
+from mctg.runner.keywords import string_keywords
+from mctg.scoring.contract import Reference, Texts
+from mctg.scoring.registry import ScorerRecipe
+
+REAL, EACH = 300, 50
+rng = random.Random(1)
+
+
+def spoilt(corpus: Corpus) -> dict[str, list[str]]:
+    texts = [words for text in corpus.texts if len(words := text.split()) >= 6]
+    vocabulary = sorted({word for words in texts for word in words})
+
+    def letters() -> str:
+        return "".join(rng.choices(string.ascii_lowercase, k=rng.randint(2, 8)))
+
+    kinds = {
+        "shuffled words": lambda a, b: rng.sample(a, len(a)),
+        "a looped phrase": lambda a, b: a[:2] + a[2:5] * 4,
+        "first half": lambda a, b: a[: len(a) // 2],
+        "second half": lambda a, b: a[len(a) // 2 :],
+        "three words from the middle": lambda a, b: a[2:5],
+        "spliced halves": lambda a, b: a[: len(a) // 2] + b[len(b) // 2 :],
+        "reversed words": lambda a, b: a[::-1],
+        "sorted words": lambda a, b: sorted(a),
+        "each word twice": lambda a, b: [word for word in a[:12] for _ in range(2)],
+        "the text twice": lambda a, b: a[:20] * 2,
+        "two texts interleaved": lambda a, b: [word for pair in zip(a, b) for word in pair][:30],
+        "every third word lost": lambda a, b: [word for i, word in enumerate(a) if i % 3 != 1],
+        "random words": lambda a, b: rng.sample(vocabulary, 10),
+        "random letters": lambda a, b: [letters() for _ in range(6)],
+        "no spaces": lambda a, b: ["".join(a[:12])],
+        "markup": lambda a, b: ["<p>", *a[:3], "</p>", "{{", *a[3:12], "}}"],
+    }
+    return {k: [" ".join(f(*rng.sample(texts, 2))) for _ in range(EACH)] for k, f in kinds.items()}
+
+
+def written(corpus: Corpus) -> dict[str, list[str]]:
+    few = corpus.take(rng.sample(range(len(corpus)), 200))
+    rows = [{"text": t, **few.grid.named(c)} for t, c in zip(few.texts, few.combinations)]
+    each = -(-EACH // len(corpus.cells))
+    steered = mctg.train(rows, "mean-difference", options={"generation.max_tokens": 20})
+    keywords = string_keywords(corpus, dict.fromkeys(corpus.cells, each), 0)
+    return {
+        "keywords": [text for _, text in keywords],
+        "over-steered": [r["text"] for r in steered.generate(n=each, options={"strength": 8})],
+    }
+
+
+def samples(dataset: mctg.Dataset) -> dict[str, Sequence[str]]:
+    corpus = dataset.generator_text
+    return {"real text": rng.sample(corpus.texts, REAL), **spoilt(corpus), **written(corpus)}
+
+
+def share(scorer: mctg.Scorer, texts: Sequence[str]) -> float:
+    return round(fmean(scorer.score(Texts(texts, [()] * len(texts)))["natural"]), 4)
+
+
+def fitted(real: Corpus, name: str = "small", options: dict | None = None) -> mctg.Scorer:
+    preset = Preset.load(name, options)
+    model = ModelRef.resolve(preset.perplexity.model)
+    reference = Reference(real, real, real, None, model, preset.generation().max_tokens)
+    scorer = ScorerRecipe.resolve("natural", preset).build(reference, "auto")
+    scorer.fit()
+    return scorer
+
+
+if __name__ == "__main__":
+    reuse_freed_memory()
+    dataset = mctg.load(sys.argv[1], group=(sys.argv[2:] or [None])[0])
+    scorer = fitted(dataset.judge_text)
+    for kind, texts in samples(dataset).items():
+        line = {
+            "data": dataset.name,
+            "kind": kind,
+            "texts": len(texts),
+            "natural": share(scorer, texts),
+        }
+        print(json.dumps(line), flush=True)

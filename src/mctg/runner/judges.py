@@ -1,0 +1,57 @@
+"""Plan a run's judges: the main one, and any others that stand beside it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from mctg.core.errors import MctgError
+from mctg.core.presets import Preset
+from mctg.core.settings import JudgeSettings
+from mctg.core.storage import MANIFEST
+from mctg.data.dataset import Dataset
+from mctg.lm.loading import ModelRef
+from mctg.runner.jobs import MeasureJudge, TrainJudge
+from mctg.scoring import published
+from mctg.scoring.judge import JudgeFolder, divide_for_judge, text_mark
+
+
+@dataclass(frozen=True)
+class PlannedJudge:
+    job: TrainJudge | MeasureJudge
+    marks: frozenset[str]
+    """Those of the texts that it trains on."""
+
+
+def new_judge(dataset: Dataset, settings: JudgeSettings, model: ModelRef) -> PlannedJudge:
+    text = dataset.judge_text
+    marks = frozenset(map(text_mark, divide_for_judge(text, settings)[0].texts))
+    return PlannedJudge(TrainJudge(dataset.name, text, model, settings), marks)
+
+
+def saved_judge(dataset: Dataset, given: Path) -> PlannedJudge:
+    folder, text = JudgeFolder.open(_folder_for(dataset, given)), dataset.judge_text
+    for aspect, attribute in dataset.grid.attributes():
+        if attribute not in folder.grid.aspects.get(aspect, ()):
+            raise MctgError(
+                f"The judge in {folder.path} does not know {aspect}={attribute}. Give one "
+                f"that was trained for {dataset.name}, or leave --judge out."
+            )
+    fresh = (i for i, row in enumerate(text.texts) if text_mark(row) not in folder.trained_on)
+    return PlannedJudge(MeasureJudge(dataset.name, text.take(fresh), folder), folder.trained_on)
+
+
+def other_judge(
+    dataset: Dataset, label: str, source: str, preset: Preset, resolve: Callable[[str], ModelRef]
+) -> PlannedJudge:
+    """`source` is a saved judge, or a pretrained encoder to train as the main judge is."""
+    path = _folder_for(dataset, Path(source).resolve())
+    if path.is_dir() and ((path / MANIFEST).exists() or published.find_grid(path)):
+        if stray := preset.section(label):
+            raise MctgError(f"{label} is a saved judge, so {label}.{min(stray)} has no effect.")
+        return saved_judge(dataset, path)
+    values = preset.section("judge") | preset.section(label) | {"model": source}
+    return new_judge(dataset, JudgeSettings.parse(values, label), resolve(source))
+
+
+def _folder_for(dataset: Dataset, given: Path) -> Path:
+    return given / dataset.name if (given / dataset.name).is_dir() else given

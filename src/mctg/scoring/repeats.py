@@ -1,0 +1,24 @@
+"""Texts that repeat a training text, or one another."""
+
+from mctg.data.similar import repeats_earlier
+from mctg.scoring.contract import Scorer, Scores, Texts
+from mctg.scoring.measures import find_copies
+
+
+class Copies(Scorer):
+    """Whether a text repeats a training text. It is not asked of real texts."""
+
+    reads = ("seen",)
+
+    def score(self, texts: Texts) -> Scores:
+        seen = self.reference.seen
+        return {"copy": find_copies(texts.texts, seen.texts) if seen else [None] * len(texts.texts)}
+
+
+class Duplicates(Scorer):
+    """Whether a text is a near-duplicate of an earlier one on its side."""
+
+    reads = ()
+
+    def score(self, texts: Texts) -> Scores:
+        return {"duplicate": repeats_earlier(texts.texts)}

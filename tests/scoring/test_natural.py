@@ -1,0 +1,60 @@
+import random
+import runpy
+from statistics import fmean
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import mctg
+from mctg.scoring.measures import ScoredText, measure, variety
+from mctg.scoring.natural.corruptions import Corruptions
+from tests.helpers import ROOT, write_lines
+
+
+def test_a_file_is_scored_against_a_reference_without_labels(cli, corpus, models, tmp_path):
+    reference = write_lines(tmp_path / "real.jsonl", [{"text": t} for t in corpus.texts[::6]])
+    arguments = ["--perplexity-model", models["gpt2"], "--preset", "quick", "--json"]
+    loops = write_lines(tmp_path / "loops.jsonl", [{"text": "room and " * n} for n in range(6, 12)])
+    found = cli("score", loops, "--reference", reference, *arguments).json
+    assert (found["natural"], found["usable"], found["copy_rate"]) == (0, None, 0)
+    assert cli("score", loops, *arguments).json["natural"] is None
+    assert "too few" in cli("score", reference, "--reference", loops, *arguments).err
+
+
+@given(st.lists(st.text(min_size=1).filter(str.split), min_size=1, max_size=5), st.integers(0, 99))
+def test_any_text_can_be_corrupted(texts, seed):
+    corruptions = Corruptions(texts, seed)
+    for spoil, _ in corruptions.kinds().values():
+        assert all(isinstance(word, str) for word in spoil(texts[0].split()))
+
+
+def test_usable_needs_every_condition():
+    def text(verdict="a", **changes):
+        fields = {"copy": False, "natural": True, "duplicate": False} | changes
+        return ScoredText(
+            "x", {"k": "a", "j": "a"}, {"k": "a", "j": verdict}, 1, 1, False, **fields
+        )
+
+    texts = [text(), text("b"), text(copy=True), text(natural=False), text(duplicate=True)]
+    assert measure(texts)["usable"] == 0.2
+    assert measure([*texts, text(natural=None)])["usable"] is None
+
+
+def test_variety_does_not_depend_on_the_number_of_texts():
+    texts, rng = mctg.load("sample").corpus.texts, random.Random(0)
+    few = fmean(variety(rng.sample(texts, 15)) for _ in range(100))
+    assert few == pytest.approx(variety(texts), abs=0.01)
+    assert variety(["The same text."] * 30) == 0
+    assert variety([f"a{i} b{i}" for i in range(30)]) == 1
+
+
+@pytest.mark.real_models
+def test_a_real_model_keeps_real_text_and_no_kind_of_junk():
+    corpus = mctg.load("sample").corpus
+    reference, held_out = corpus.divide(0.03)
+    script = runpy.run_path(ROOT / "benchmarks" / "junk.py")
+    kinds = {kind: texts[:4] for kind, texts in script["spoilt"](held_out).items()}
+    scorer = script["fitted"](reference, "quick", {"natural.max_positions": 4000})
+    assert script["share"](scorer, held_out.texts) >= 0.8
+    assert script["share"](scorer, [text for texts in kinds.values() for text in texts]) <= 0.15
