@@ -71,6 +71,8 @@ class Step:
         """[row]: False where a text has ended. On a GPU such a row stays for a few more steps."""
         self.memory: dict[str, Tensor] = {}
         """For the method's own tensors, rows first. Finished rows are taken out of them."""
+        self.kept: Tensor | None = None
+        """[row]: where each was at the last step, if any row has left since."""
         self._keys = torch.tensor([request.key for request in requests], device=device)
         self._forced = pad([*openings, [-1] * settings.max_tokens], device, fill=-1)[0][:-1]
         self._states: Sequence[Tensor] = ()
@@ -89,6 +91,10 @@ class Step:
         """[row]: True where the next token is the opening's, whatever the logits say."""
         return self._forced[:, self.ids.shape[1]] >= 0
 
+    def follow(self, tensor: Tensor) -> Tensor:
+        """A tensor with the last step's rows, cut to this step's."""
+        return tensor if self.kept is None else tensor[self.kept]
+
     def _feed(self) -> None:
         output = self.stream.feed(self.inputs[:, None], layers=True)
         self.hidden, self._states = output.last_hidden_state[:, 0], output.hidden_states
@@ -100,6 +106,7 @@ class Step:
         drawn = choose(discourage_repeats(logits, self.ids, settings), self._keys, length, settings)
         drawn = torch.where(self.in_opening(), self._forced[:, length], drawn)
         self.ids = torch.cat([self.ids, drawn[:, None]], 1)
+        self.kept = None
         vars(self).pop("tokens", None)
         return drawn
 
@@ -108,7 +115,7 @@ class Step:
         count = sum(live)
         tail = [row for row in range(count, len(live)) if live[row]]
         rows = [row if live[row] else tail.pop() for row in range(count)]
-        kept = self.index.new_tensor(rows)
+        kept = self.kept = self.index.new_tensor(rows)
         self.requests = [self.requests[row] for row in rows]
         self.index, self.ids, self.live = self.index[kept], self.ids[kept], self.live[kept]
         self._keys, self._forced = self._keys[kept], self._forced[kept]

@@ -13,6 +13,7 @@ ENTRY_POINT_GROUP = "mctg.methods"
 UNCONTROLLED = "uncontrolled"
 
 _BUILT_IN = {
+    "fluent": "mctg.methods.fluent:Fluent",
     "compose": "mctg.methods.compose.method:Compose",
     "ctrl": "mctg.methods.ctrl:Ctrl",
     "contrastive-prefix": "mctg.methods.contrastive_prefix:ContrastivePrefix",

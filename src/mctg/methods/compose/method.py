@@ -7,7 +7,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from mctg.core.grid import match_name
 from mctg.core.hashing import derive_seed
 from mctg.core.settings import GenerationSettings
 from mctg.data.corpus import Corpus
@@ -19,11 +18,12 @@ from mctg.methods.base import Method
 from mctg.methods.compose import attribution, reading
 from mctg.methods.compose.head import AdditiveHead, centring
 from mctg.methods.compose.settings import ComposeSettings
-from mctg.methods.compose.steering import Parts, Steering, token_kinds
+from mctg.methods.compose.steering import Parts, Steering
 from mctg.methods.compose.surprise import UsualSurprise
 from mctg.methods.compose.terms import Terms
 from mctg.methods.drafts.choosing import COPY_PENALTY, best_of, text_marks
 from mctg.methods.drafts.guide import LEAST_HELD_OUT, Guide, folds_of, log_chances
+from mctg.methods.guidance import aspect_strengths, token_kinds
 from mctg.methods.reading import balanced_sample
 from mctg.training.loop import Session, Stats, minimise
 
@@ -41,6 +41,22 @@ class Draft(Request):
     @property
     def key(self) -> int:
         return derive_seed(self.first_key, self.draft)
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """The texts that were read, from which each part is fitted."""
+
+    corpus: Corpus
+    texts: Sequence[Tokens]
+    labels: Tensor
+    """[text, attribute], one-hot."""
+    held_out: Tensor
+    """[text]."""
+    states: reading.States
+    targets: Tensor
+    """[position]: the next token's place in the vocabulary, where it is `known`."""
+    known: Tensor
 
 
 class Compose(Method):
@@ -81,8 +97,17 @@ class Compose(Method):
         self._strength()
 
     def fit(self, corpus: Corpus, session: Session) -> Stats:
+        self.known_texts = text_marks(corpus.texts).unique().to(self.backbone.device)
+        seen = self._read(corpus, session)
+        stats = self._fit_terms(seen, session)
+        self._fit_guide(seen)
+        self._fit_surprise(seen)
+        self._attribute(seen)
+        return stats | {"texts_read": len(seen.corpus)}
+
+    def _read(self, corpus: Corpus, session: Session) -> _Seen:
+        """The one pass of the backbone. It also fixes the vocabulary and the states' scale."""
         settings, device = self.settings, self.backbone.device
-        self.known_texts = text_marks(corpus.texts).unique().to(device)
         corpus = balanced_sample(
             corpus, settings.max_tokens, settings.max_positions, self.backbone, session.seed
         )
@@ -94,11 +119,13 @@ class Compose(Method):
         self.head.measure(states)
         kept_out = set(corpus.divide(settings.validation)[1].groups)
         held_out = torch.tensor([group in kept_out for group in corpus.groups], device=device)
-
         targets = torch.searchsorted(self.vocabulary, states.targets)
         known = torch.isin(states.targets, self.vocabulary)
-        output, coefficients = self._output_rows(), labels @ centring(self.grid).to(device)
+        return _Seen(corpus, texts, labels, held_out, states, targets, known)
 
+    def _fit_terms(self, seen: _Seen, session: Session) -> Stats:
+        settings, states, labels = self.settings, seen.states, seen.labels
+        output, coefficients = self._output_rows(), labels @ centring(self.grid).to(labels)
         logit_scale = output.square().mean().sqrt()
         rarity = labels @ -labels.mean(0).log()
         weights = (rarity * settings.balance).softmax(0) * len(labels)
@@ -106,26 +133,29 @@ class Compose(Method):
         def loss(rows: list[int]) -> Tensor:
             adapted, codes = self.head(states.vectors[rows])
             terms = self.head.terms(codes, coefficients[states.text[rows]], self.grid.shape)
-            nll = head_nll(adapted + terms.sum(1), output, targets[rows])
+            nll = head_nll(adapted + terms.sum(1), output, seen.targets[rows])
             # A term that acts where it is not needed does no harm on seen combinations, where
             # others cancel it, and wrecks unseen ones. So each pays for its size at each position.
             cost = nll + settings.sparsity * logit_scale * terms.norm(dim=2).sum(1)
             weighted: Tensor = cost * weights[states.text[rows]]
             return weighted.mean()
 
-        parts = [
-            (known & (held_out[states.text] == side)).nonzero()[:, 0].tolist()
+        training, validation = (
+            (seen.known & (seen.held_out[states.text] == side)).nonzero()[:, 0].tolist()
             for side in (False, True)
-        ]
-        stats = minimise(self.head, loss, parts[0], parts[1], settings, session)
-        if held_out.sum() < LEAST_HELD_OUT:
-            self.guide.cross_fit(self.pool(states, len(texts)), labels, folds_of(corpus).to(device))
+        )
+        return minimise(self.head, loss, training, validation, settings, session)
+
+    def _fit_guide(self, seen: _Seen) -> None:
+        pooled = self.pool(seen.states, len(seen.texts))
+        if seen.held_out.sum() < LEAST_HELD_OUT:
+            self.guide.cross_fit(pooled, seen.labels, folds_of(seen.corpus).to(pooled.device))
         else:
-            self.guide.fit(self.pool(states, len(texts)), labels, held_out)
-        written = (known & (states.targets != self.backbone.end)).nonzero()[:, 0]
-        self.surprise.fit(states, written, output, targets, labels)
-        self._attribute(corpus, texts, states.text[known], targets[known])
-        return stats | {"texts_read": len(corpus)}
+            self.guide.fit(pooled, seen.labels, seen.held_out)
+
+    def _fit_surprise(self, seen: _Seen) -> None:
+        written = (seen.known & (seen.states.targets != self.backbone.end)).nonzero()[:, 0]
+        self.surprise.fit(seen.states, written, self._output_rows(), seen.targets, seen.labels)
 
     @classmethod
     def _corrections(cls, seen: Corpus, settings: ComposeSettings) -> list[str]:
@@ -174,9 +204,8 @@ class Compose(Method):
         copies = torch.isin(text_marks(texts).to(asked.device), self.known_texts)
         return list(zip(texts, (chances - COPY_PENALTY * copies).tolist()))
 
-    def _attribute(
-        self, corpus: Corpus, texts: Sequence[Tokens], text: Tensor, targets: Tensor
-    ) -> None:
+    def _attribute(self, seen: _Seen) -> None:
+        corpus, text, targets = seen.corpus, seen.states.text[seen.known], seen.targets[seen.known]
         design = self.one_hot(corpus.cells).cpu()
         self.identified.copy_(attribution.identified_aspects(design, self.grid))
         if self.identified.all():
@@ -189,7 +218,7 @@ class Compose(Method):
         counts.index_put_((cells, targets.cpu()), torch.ones(()), accumulate=True)
         shifts = torch.zeros(design.shape[1], len(self.vocabulary))
         if self.settings.use_names:
-            shifts = attribution.name_shifts(self.backbone, self.grid, texts, self.vocabulary)
+            shifts = attribution.name_shifts(self.backbone, self.grid, seen.texts, self.vocabulary)
         embeddings = self._output_rows().cpu()
         found = attribution.attribute_effects(counts, design, shifts, embeddings, self.grid)
         self.mixing, self.offset = found.mixing.to(text.device), found.offset.to(text.device)
@@ -206,7 +235,5 @@ class Compose(Method):
         return rows - rows.mean(0)
 
     def _strength(self) -> Tensor:
-        strengths = dict.fromkeys(self.grid.aspects, self.settings.strength)
-        for name, value in self.settings.strengths.items():
-            strengths[match_name("aspect", name, strengths)] = value
-        return torch.tensor(list(strengths.values()), device=self.backbone.device)
+        strengths = aspect_strengths(self.grid, self.settings.strength, self.settings.strengths)
+        return torch.tensor(strengths, device=self.backbone.device)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,31 +14,8 @@ from mctg.methods.compose.settings import ComposeSettings
 from mctg.methods.compose.surprise import UsualSurprise
 from mctg.methods.compose.terms import Terms
 from mctg.methods.drafts.guide import log_chances
+from mctg.methods.guidance import guide_within_kinds
 from mctg.methods.reading import joined
-
-
-def token_kinds(texts: Sequence[str], is_end: Tensor) -> Tensor:
-    """0 starts a word, 1 goes on with one, 2 is punctuation or spacing, 3 is the end token."""
-    words = [any(c.isalnum() or c == "\N{REPLACEMENT CHARACTER}" for c in text) for text in texts]
-    kinds = [int(not text[0].isspace()) if word else 2 for text, word in zip(texts, words)]
-    return torch.tensor(kinds, device=is_end.device).masked_fill(is_end, 3)
-
-
-def guide_within_kinds(log_p: Tensor, bonus: Tensor, kinds: Tensor, plausible: float) -> Tensor:
-    """Add `bonus` among plausible tokens, with each kind keeping the chance that it had.
-
-    Otherwise words, which carry the attributes, would crowd out full stops and endings, and
-    rare scraps of words would be tacked onto others.
-    """
-    likely = log_p.exp() >= plausible * log_p.amax(1, keepdim=True).exp()
-    # Finite, so that there is a token to fall back on where repeats block all plausible ones.
-    guided = log_p - 50
-    for kind in range(4):
-        members = likely & (kinds == kind)
-        chance = log_p.masked_fill(kinds != kind, -math.inf).logsumexp(1, keepdim=True)
-        shares = (log_p + bonus).masked_fill(~members, -math.inf).log_softmax(1)
-        guided = torch.where(members, chance + shares, guided)
-    return guided
 
 
 @dataclass(frozen=True)
@@ -50,6 +28,26 @@ class Parts:
     usual_surprise: UsualSurprise
 
 
+class _Offer(NamedTuple):
+    """What a step knew of each candidate token, kept until one of them has been drawn."""
+
+    tokens: Tensor
+    """[row, candidate]."""
+    ratios: Tensor
+    """[row, attribute, candidate]: the evidence that each would give."""
+    excesses: Tensor
+    """[row, candidate]: how much more each would surprise the backbone than is usual."""
+
+
+class _Tally(NamedTuple):
+    """What each text has added up to so far."""
+
+    recent: Tensor
+    """[row, attribute]: the evidence, with older tokens faded."""
+    excess: Tensor
+    """[row]: the surprise beyond what is usual."""
+
+
 class Steering:
     """The state of one round of drafts.
 
@@ -58,6 +56,9 @@ class Steering:
     token. That has a ceiling, so once a text shows an attribute, guidance only keeps it from being
     undone, and piling up marker words earns nothing.
     """
+
+    _offer: _Offer
+    _tally: _Tally
 
     def __init__(
         self,
@@ -82,7 +83,7 @@ class Steering:
         """[row, size] logits over the whole vocabulary."""
         rows = step.index
         vectors = joined(step.hidden, step.layers)
-        recent = self._read_last_token(step, rows, vectors)
+        recent, excess = self._tally = self._read_last_token(step, vectors)
         weights = self.weights[rows]
         log_p, picks, terms = self.terms(vectors, weights)
         tokens = self.parts.vocabulary[picks]
@@ -92,7 +93,6 @@ class Steering:
             [part - (part * w[..., None]).sum(1, keepdim=True) for part, w in aspects], 1
         )
         ratios = (log_p[:, None] + swapped).log_softmax(2) - log_p.log_softmax(1)[:, None]
-        step.memory.update(tokens=tokens, ratios=ratios)
 
         asked = self.asked[rows]
         gains = log_chances(recent[..., None] + ratios, asked, self.shape)
@@ -102,32 +102,37 @@ class Steering:
         gains = torch.where(said[:, None], gains.clamp(max=0), gains)
         # At full strength from the start, all texts would open with the same few telling words.
         share = min(1, (step.ids.shape[1] + 1) / self.settings.ramp)
-        bonus = share * (self.guidance[:, None] * gains).sum(1) + self._pace(step, asked, picks)
+        bare, excesses = self._surprise(step, asked, picks)
+        self._offer = _Offer(tokens, ratios, excesses)
+        # Guidance on its own drops the small words, which show no attribute. So a text leans on
+        # the bare backbone while it surprises that more than seen text does.
+        lean = (self.settings.pacing * excess).clamp(0, 1) * self.guidance.any()
+        bonus = share * (self.guidance[:, None] * gains).sum(1) + lean[:, None] * bare
         guided = guide_within_kinds(log_p, bonus, self.parts.kinds[picks], self.settings.plausible)
         return log_p.new_full((len(rows), size), -math.inf).scatter_(1, tokens, guided)
 
-    def _pace(self, step: Step, asked: Tensor, picks: Tensor) -> Tensor:
-        """[row, candidate]: leans on the bare backbone while a text is more surprising to it than
-        seen text is. Guidance on its own drops the small words, which show no attribute."""
+    def _surprise(self, step: Step, asked: Tensor, picks: Tensor) -> tuple[Tensor, Tensor]:
+        """[row, candidate]: the bare backbone's log-probabilities, and their excess surprise."""
         logits = linear(step.hidden.float(), self.terms.output).float()
         bare = logits.log_softmax(1).gather(1, picks)
         usual = self.parts.usual_surprise(picks.new_full((len(picks),), step.ids.shape[1]), asked)
-        step.memory["excesses"] = (-bare - usual[:, None]) * ~step.in_opening()[:, None]
-        excess = step.memory.setdefault("excess", torch.zeros_like(usual))
-        lean = (self.settings.pacing * excess).clamp(0, 1) * self.guidance.any()
-        return lean[:, None] * bare
+        return bare, (-bare - usual[:, None]) * ~step.in_opening()[:, None]
 
-    def _read_last_token(self, step: Step, rows: Tensor, vectors: Tensor) -> Tensor:
-        """Take in the token just chosen, and return the evidence with older tokens faded."""
-        if length := step.ids.shape[1]:
-            live = step.live[:, None]
-            chosen = (step.memory["tokens"] == step.ids[:, -1:]) & live
-            step.memory["excess"] += (step.memory["excesses"] * chosen).sum(1)
-            news = (step.memory["ratios"] * chosen[:, None]).sum(2)
-            self.evidence[rows] += news
-            change = (self.terms.head.standardise(vectors) - self.pooled[rows]) / length
-            self.pooled[rows] += torch.where(live, change, 0)
-            step.memory["recent"] = self.settings.memory * step.memory["recent"] + news
-        else:  # A batch that ran out of memory starts again.
+    def _read_last_token(self, step: Step, vectors: Tensor) -> _Tally:
+        """Take in the token just drawn."""
+        rows, live = step.index, step.live[:, None]
+        if not (length := step.ids.shape[1]):
+            # A batch that ran out of memory starts again.
             self.evidence[rows], self.pooled[rows] = 0, 0
-        return step.memory.setdefault("recent", torch.zeros_like(self.asked[rows]))
+            return _Tally(torch.zeros_like(self.asked[rows]), self.asked.new_zeros(len(rows)))
+        offer, tally = (
+            _Offer(*map(step.follow, self._offer)),
+            _Tally(*map(step.follow, self._tally)),
+        )
+        drawn = (offer.tokens == step.ids[:, -1:]) & live
+        news = (offer.ratios * drawn[:, None]).sum(2)
+        self.evidence[rows] += news
+        change = (self.terms.head.standardise(vectors) - self.pooled[rows]) / length
+        self.pooled[rows] += torch.where(live, change, 0)
+        recent = self.settings.memory * tally.recent + news
+        return _Tally(recent, tally.excess + (offer.excesses * drawn).sum(1))
