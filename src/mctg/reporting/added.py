@@ -69,7 +69,7 @@ def _judges(runs: Sequence["Run"], side: str) -> dict[str, Any]:
 
     def describe(verdicts: Verdicts) -> dict[str, Any]:
         kappas = [cohen([(a[k], b.get(k) or "") for a, b in zip(main, verdicts)]) for k in aspects]
-        kappa = whole_mean(one and one.corrected for one in kappas)
+        kappa = whole_mean(one.corrected if one else None for one in kappas)
         found = {
             "accuracy": share(asked, verdicts),
             "joint_accuracy": fmean(map(all, same(asked, verdicts))),

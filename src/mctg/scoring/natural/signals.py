@@ -45,7 +45,8 @@ def read_lines(
     line_break = model.encode(["\n"])[0][-1]
     lines = model.encode(context, _CONTEXT_TOKENS)
     prefix = model.token_prefix([[token for line in lines for token in (*line, line_break)]])
-    found, sums = {}, torch.zeros(())
+    found: dict[int, Reading] = {}
+    sums = torch.zeros(())
     precision = "bfloat16" if has_bfloat16(model.device) else "float32"
     with model.decoding(precision), progress("naturalness", len(texts)) as advance:
         for rows in by_length([len(text) + 1 for text in texts], _PASS_POSITIONS):
