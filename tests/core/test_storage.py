@@ -1,9 +1,12 @@
+import errno
 import json
+import os
 
 import pytest
 
+import mctg
 from mctg import MctgError
-from mctg.core import storage
+from mctg.core import manifests, storage
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_scratch(tmp_path):
@@ -33,9 +36,49 @@ def test_a_folder_is_never_written_over(tmp_path):
 def test_a_bad_manifest_is_named_for_what_it_is(tmp_path, content, message):
     (tmp_path / "manifest.json").write_text(content)
     with pytest.raises(MctgError, match=message):
-        storage.read_manifest(tmp_path, "run")
+        manifests.read_manifest(tmp_path, "run")
 
 
 def test_json_lines_stay_one_a_line_for_any_reader():
     record = {"text": "a\u2028b\x85c\nd"}
     assert list(map(json.loads, storage.json_lines([record]).splitlines())) == [record]
+
+
+@pytest.fixture
+def volume(tmp_path, monkeypatch):
+    """A folder that behaves as a mount point: nothing is renamed onto it, into it or out of it."""
+    volume = tmp_path / "volume"
+    (volume / "lost+found").mkdir(parents=True)
+    rename = os.replace
+
+    def replace(source, target):
+        if len({str(path).startswith(f"{volume}/") for path in (source, target)}) > 1:
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        if str(target) in (str(volume), str(volume / "mounted.txt")):
+            raise OSError(errno.EBUSY, "Device or resource busy")
+        rename(source, target)
+
+    monkeypatch.setattr(os, "replace", replace)
+    return volume
+
+
+@pytest.mark.parametrize("command", ["train", "judge", "bench"])
+def test_out_may_be_a_mounted_volume(volume, command, table, tiny):
+    (volume / ".volume.0a1b2c3d.partial").mkdir()
+    if command == "judge":
+        options = {k: v for k, v in tiny.items() if k.startswith("judge.")}
+        mctg.judge(table, volume, options=options)
+        assert mctg.load_judge(volume).verdicts(["fine"])
+    elif command == "train":
+        mctg.train(table, "ctrl", out=volume, options=tiny)
+        assert mctg.generate(volume)
+    else:
+        assert mctg.bench(table, "real-text", out=volume, options=tiny, max_splits=1).rows
+    assert list(volume.parent.iterdir()) == [volume]
+    assert storage.checkpoints_for(volume, "key").parent == volume
+
+
+def test_a_mounted_file_is_written_in_place(volume):
+    (volume / "mounted.txt").write_text("old")
+    storage.write_text(volume / "mounted.txt", "new")
+    assert (volume / "mounted.txt").read_text() == "new"

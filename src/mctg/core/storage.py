@@ -1,7 +1,9 @@
-"""Atomic writes, and manifests that know their format version."""
+"""Atomic writes, and the checks that come before them."""
 
+import errno
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,6 +15,7 @@ from mctg.core.errors import MctgError
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
+_SPARE = re.compile(r"lost\+found|\..*\.(partial|checkpoints-\w+)")
 
 PathLike = str | os.PathLike[str]
 
@@ -20,14 +23,13 @@ PathLike = str | os.PathLike[str]
 class DamagedFileError(MctgError):
     """A stored file is cut short or is not what it should be."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(
-            f"{path} is truncated or damaged. Restore it from a copy or make it again."
-        )
-        self.path = path
+    def __init__(self, path: Path, cause: str = "") -> None:
+        state = f"damaged: {cause}" if cause else "truncated or damaged"
+        self.path, self.cause, self.fault = path, cause, f"{path} is {state}"
+        super().__init__(f"{self.fault}. Restore it from a copy or make it again.")
 
-    def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return type(self), (self.path,)
+    def __reduce__(self) -> tuple[type, tuple[Path, str]]:
+        return type(self), (self.path, self.cause)
 
 
 def check_writable(path: Path) -> None:
@@ -46,11 +48,23 @@ def check_new_file(path: Path, overwrite: bool = False) -> None:
 
 
 def check_new_folder(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+    if in_use(path):
         raise MctgError(f"{path} already exists. Name a new or empty folder.")
-    if path.exists() and path.samefile(Path.cwd()):
-        raise MctgError(f"{path} is the working folder. Name a new folder inside it.")
-    check_writable(path)
+    check_writable(path / MANIFEST)
+
+
+def in_use(path: Path) -> bool:
+    """Whether anything is there but an empty folder. A new volume's `lost+found` does not count,
+    nor does what an interrupted command left."""
+    if not path.is_dir():
+        return path.exists()
+    return any(not _SPARE.fullmatch(entry.name) for entry in path.iterdir())
+
+
+def checkpoints_for(out: Path, key: str) -> Path:
+    """Where the training that is to fill the folder `out` keeps its checkpoints."""
+    earlier = out.parent / f".{out.name}.checkpoints-{key}"
+    return earlier if earlier.exists() else _scratch_folder(out) / earlier.name
 
 
 @contextmanager
@@ -58,7 +72,7 @@ def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path for a file or folder, which becomes `path` only once it is whole."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    scratch = _scratch_folder(path) / f".{path.name}.{uuid.uuid4().hex[:8]}.partial"
     try:
         yield scratch
         for written in scratch.rglob("*") if scratch.is_dir() else [scratch]:
@@ -66,10 +80,33 @@ def atomic(path: Path) -> Iterator[Path]:
                 with written.open("rb+") as file:
                     os.fsync(file.fileno())
         if scratch.is_dir() and path.is_dir():
-            path.rmdir()
-        scratch.replace(path)
+            _move_entries(scratch, path)
+        else:
+            _replace(scratch, path)
     finally:
         remove(scratch)
+
+
+def _scratch_folder(path: Path) -> Path:
+    """A folder that exists may be a mounted volume, whose parent is on another file system."""
+    return path if path.is_dir() else path.parent
+
+
+def _move_entries(scratch: Path, folder: Path) -> None:
+    """The manifest goes last, since it is what marks a folder as whole."""
+    if in_use(folder):
+        raise FileExistsError(errno.EEXIST, "The folder is no longer empty", str(folder))
+    for entry in sorted(scratch.iterdir(), key=lambda entry: entry.name == MANIFEST):
+        entry.replace(folder / entry.name)
+
+
+def _replace(scratch: Path, path: Path) -> None:
+    try:
+        scratch.replace(path)
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        shutil.copyfile(scratch, path)  # A file that is itself mounted can only be written to.
 
 
 def remove(path: Path) -> None:
@@ -97,27 +134,3 @@ def read_json_lines(path: Path) -> list[dict[str, Any]]:
             return [json.loads(line) for line in file]
     except (ValueError, FileNotFoundError) as error:
         raise DamagedFileError(path) from error
-
-
-def write_manifest(folder: Path, kind: str, content: Mapping[str, Any]) -> None:
-    stamped = {"format_version": FORMAT_VERSION, "kind": kind, **content}
-    write_text(folder / MANIFEST, json.dumps(stamped, indent=1, ensure_ascii=False) + "\n")
-
-
-def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
-    path = folder / MANIFEST
-    if not path.is_file():
-        raise MctgError(f"{folder} is not a {kind} folder: it has no {MANIFEST}. Check the path.")
-    try:
-        manifest: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
-        version = manifest["format_version"]
-        if version > FORMAT_VERSION:
-            raise MctgError(
-                f"{path} has format version {version}, newer than this mctg reads "
-                f"({FORMAT_VERSION}). Upgrade mctg."
-            )
-        if manifest["kind"] != kind:
-            raise MctgError(f"{folder} holds a {manifest['kind']}, not a {kind}. Check the path.")
-    except (ValueError, KeyError, TypeError) as error:
-        raise DamagedFileError(path) from error
-    return manifest

@@ -2,9 +2,12 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+CARD = "README.md"
 
 
 def model_card(manifest: Mapping[str, Any]) -> str:
@@ -46,3 +49,12 @@ training text. This folder holds only what was trained, and needs the models nam
 
 {block("models", "settings", "training")}
 """
+
+
+def aspects_on_card(folder: Path) -> dict[str, Any]:
+    """The aspects in the order in which the model card lists them; none if it does not."""
+    try:
+        block = re.findall(r"(?ms)^    {.*?^    }", (folder / CARD).read_text(encoding="utf-8"))[0]
+        return dict(json.loads(block)["aspects"])
+    except (OSError, LookupError, ValueError):
+        return {}

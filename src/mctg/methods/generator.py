@@ -3,7 +3,8 @@
 import copy
 import gc
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,22 +13,29 @@ import torch
 
 from mctg.core.errors import MctgError, require_at_least, unknown
 from mctg.core.grid import Combination, Grid
+from mctg.core.manifests import (
+    check_digests,
+    digests_of,
+    lost_aspect_order,
+    order_unknown,
+    read_manifest,
+    write_manifest,
+)
+from mctg.core.naming import naming_values
 from mctg.core.presets import Overrides, Preset, merge_overrides
+from mctg.core.settings import Settings
 from mctg.core.storage import (
     MANIFEST,
-    DamagedFileError,
     PathLike,
     atomic,
     check_new_folder,
-    read_manifest,
-    write_manifest,
 )
 from mctg.data.corpus import Corpus
 from mctg.lm.device import seeded
 from mctg.lm.loading import WEIGHTS, load_tensors, save_tensors
 from mctg.lm.sampler import Request
 from mctg.methods.base import Method
-from mctg.methods.card import model_card
+from mctg.methods.card import CARD, aspects_on_card, model_card
 from mctg.methods.drafts.filter import FILTER, DraftFilter
 from mctg.methods.recipe import Recipe
 from mctg.methods.registry import MethodRef
@@ -138,8 +146,9 @@ class Generator:
             save_tensors(scratch / WEIGHTS, self.method.trained_tensors())
             if self.draft_filter:
                 self.draft_filter.save(scratch)
+            manifest["digests"] = digests_of(scratch, [WEIGHTS, FILTER])
             write_manifest(scratch, "generator", manifest)
-            (scratch / "README.md").write_text(model_card(manifest), encoding="utf-8")
+            (scratch / CARD).write_text(model_card(manifest), encoding="utf-8")
 
     def _asked(self, attributes: Mapping[str, Any]) -> Combination:
         if not self.method.partial_combinations:
@@ -170,12 +179,24 @@ def fit_generator(
 
 def read_generator(folder: Path, device: str, method: MethodRef | None = None) -> Generator:
     manifest = read_manifest(folder, "generator")
-    try:
-        recipe, grid = Recipe.from_json(manifest, method), Grid.from_json(manifest)
+    if lost_aspect_order(manifest):
+        if (on_card := aspects_on_card(folder)) != manifest["aspects"]:
+            raise order_unknown(folder, manifest)
+        manifest["aspects"] = on_card
+    if "digests" in manifest:
+        check_digests(folder, manifest["digests"], [WEIGHTS, FILTER])
+    grid = Grid.from_json(manifest)
+    with _field_of(folder, "generation"):
+        recipe = Recipe.from_json(manifest, method)
+        _check_whole(recipe.generation, manifest["generation"])
+    with _field_of(folder, "method"):
+        recipe.method.load()
+    with _field_of(folder, "settings"):
+        settings = recipe.typed_settings()
+        if recipe.method.built_in:  # A plug-in may have gained a setting since.
+            _check_whole(settings, recipe.settings)
+    with _field_of(folder, "seen"):
         seen = tuple(grid.combination(named) for named in manifest["seen"])
-        state, training = manifest["state"], manifest["training"]
-    except (KeyError, TypeError, AttributeError) as error:
-        raise DamagedFileError(folder / MANIFEST) from error
     tensors = load_tensors(folder / WEIGHTS)
     loaded = recipe.build(grid, device)
     for name, buffer in loaded.named_buffers():
@@ -193,6 +214,20 @@ def read_generator(folder: Path, device: str, method: MethodRef | None = None) -
                 "the method's code has changed, restore it or train again."
             )
         expected[name].copy_(tensors[name])
-    loaded.state = state
-    generator = Generator(loaded, recipe, seen, training)
+    loaded.state = manifest["state"]
+    generator = Generator(loaded, recipe, seen, manifest["training"])
     return generator.with_filter(folder) if (folder / FILTER).exists() else generator
+
+
+@contextmanager
+def _field_of(folder: Path, name: str) -> Iterator[None]:
+    try:
+        yield
+    except MctgError as error:
+        raise MctgError(f"{folder / MANIFEST}, field {name}: {error}") from error
+
+
+def _check_whole(settings: Settings, stored: Mapping[str, Any]) -> None:
+    """A default must not stand in for a setting that every release has stored."""
+    if lacking := naming_values(settings).keys() - stored.keys():
+        raise MctgError(f"{min(lacking)} is missing. Restore the file from a copy.")

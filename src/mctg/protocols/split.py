@@ -4,8 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import BaseModel, ValidationError
+
 from mctg.core.errors import MctgError
 from mctg.core.grid import Combination, Grid, match_name
+from mctg.core.schemas import first_fault
 
 MODES = {"original": "Original", "hold-out": "Hold-Out", "acd": "ACD", "few-shot": "Few-Shot"}
 PROTOCOLS = tuple(MODES)
@@ -50,6 +53,13 @@ class Split:
         }
 
 
+class _Line(BaseModel):
+    """A line of an `unseen.jsonl`. Its `idx` is not read: splits are numbered by their order."""
+
+    mode: str
+    unseen_combs: list[dict[str, Any]]
+
+
 def read_unseen(
     records: Iterable[Any], grid: Grid, cells: Sequence[Combination], protocol: str
 ) -> list[frozenset[Combination]]:
@@ -57,19 +67,20 @@ def read_unseen(
     sides = []
     for number, record in enumerate(records, 1):
         try:
-            if match_name("mode", record["mode"], PROTOCOLS) != protocol:
+            line = _Line.model_validate(record)
+            if match_name("mode", line.mode, PROTOCOLS) != protocol:
                 continue
-            unseen = frozenset(grid.combination(c) for c in record["unseen_combs"])
+            unseen = frozenset(grid.combination(c) for c in line.unseen_combs)
             _check(grid, cells, protocol, unseen)
-        except (KeyError, TypeError, AttributeError) as error:
+        except ValidationError as error:
             raise MctgError(
-                f"Line {number} of the split file needs a 'mode' and a list 'unseen_combs' of "
-                "{aspect: attribute} objects."
+                f"Line {number} of the split file unseen.jsonl: {first_fault(error)}. Each line "
+                "needs a 'mode' and a list 'unseen_combs' of {aspect: attribute} objects."
             ) from error
         except MctgError as error:
             raise MctgError(
-                f"Line {number} of the split file does not fit the data. {error} Mend the file, "
-                "or pass --fresh-splits to build splits without it."
+                f"Line {number} of the split file does not fit the data. {error} Mend 'mode' or "
+                "'unseen_combs' in unseen.jsonl, or pass --fresh-splits to build splits without it."
             ) from error
         sides.append(unseen)
     return sides

@@ -82,7 +82,7 @@ class Results:
             try:
                 finished.append(_read_run(folder, cell))
             except DamagedFileError as error:
-                missing[key].append(f"{error.path} is truncated or damaged")
+                missing[key].append(error.fault)
         return cls(manifest, runs, dict(missing), ratings=Ratings.read(folder.path))
 
     def __repr__(self) -> str:
@@ -309,6 +309,7 @@ def _read_run(folder: RunFolder, cell: Mapping[str, Any]) -> Run:
         for label, name in added.TEXT_FIELDS.items():
             if label in values and name in values[label]["per_text"]:
                 line[name] = values[label]["per_text"][name][row]
+        line["attributes"] = {a: line["attributes"][a] for a in cell["split"]["seen"][0]}
         texts.append(ScoredText(**line))
         rows[side_of[tuple(line["attributes"].values())]].append(row)
     scores = {

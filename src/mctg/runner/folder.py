@@ -12,6 +12,12 @@ from filelock import FileLock, Timeout
 
 from mctg.core.errors import MctgError
 from mctg.core.hashing import digest
+from mctg.core.manifests import (
+    check_digests,
+    digests_of,
+    read_manifest,
+    write_manifest,
+)
 from mctg.core.memory import release_freed_memory
 from mctg.core.progress import log
 from mctg.core.storage import (
@@ -19,10 +25,9 @@ from mctg.core.storage import (
     DamagedFileError,
     atomic,
     check_writable,
+    in_use,
     read_json_lines,
-    read_manifest,
     remove,
-    write_manifest,
     write_text,
 )
 from mctg.runner.job import Job, Place
@@ -40,6 +45,7 @@ def job_result(folder: Path) -> dict[str, Any]:
     for name, size in manifest["files"].items():
         if not (folder / name).is_file() or (folder / name).stat().st_size != size:
             raise DamagedFileError(folder / name)
+    check_digests(folder, manifest.get("digests", {}))
     return dict(manifest["result"])
 
 
@@ -85,17 +91,20 @@ class RunFolder:
 
     def check(self) -> None:
         """Refuse a folder that is in use for something else."""
-        in_use = self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir()))
         if (self.path / MANIFEST).exists():
             self.manifest()
-        elif in_use and not (self.path / "locks").is_dir():
+        elif in_use(self.path) and not (self.path / "locks").is_dir():
             raise MctgError(f"{self.path} exists and is not a run folder. Name a new folder.")
         check_writable(self.path / MANIFEST)
 
     def manifest(self) -> dict[str, Any]:
         manifest = read_manifest(self.path, "run")
-        if not {"scoring", "datasets", "methods", "cells"} <= manifest.keys():
-            raise DamagedFileError(self.path / MANIFEST)
+        for cell in manifest["cells"]:
+            aspects, split = manifest["datasets"][cell["dataset"]]["aspects"], cell["split"]
+            for side in ("seen", "unseen"):
+                split[side] = [{a: named[a] for a in aspects} for named in split[side]]
+            labels, jobs = manifest.get("scorers", {}), cell.get("scorers", {})
+            cell["scorers"] = {label: jobs[label] for label in labels if label in jobs}
         return manifest
 
     def revisions(self) -> dict[str, str]:
@@ -143,7 +152,7 @@ class RunFolder:
             job_result(self.job_path(name))
         except DamagedFileError as error:
             if warn:
-                log.warning(f"{error.path} is truncated or damaged, so its job is not done.")
+                log.warning(f"{error.fault}, so its job is not done.")
             return False
         return True
 
@@ -178,7 +187,10 @@ class RunFolder:
                     for file in sorted(out.rglob("*"))
                     if file.is_file()
                 }
-                write_manifest(out, "job", {"label": repr(job), "result": result, "files": files})
+                # A generator or a judge in a subfolder has digests of its own.
+                digests = digests_of(out, (name for name in files if "/" not in name))
+                about = {"label": repr(job), "result": result, "files": files, "digests": digests}
+                write_manifest(out, "job", about)
             gc.collect()  # A job's models hold reference cycles, and would outlive it.
             release_freed_memory()
             remove(checkpoints)

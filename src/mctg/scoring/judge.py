@@ -10,14 +10,19 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer
 from mctg.core.errors import MctgError
 from mctg.core.grid import Combination, Grid
 from mctg.core.hashing import digest, digest_files
+from mctg.core.manifests import (
+    check_digests,
+    lost_aspect_order,
+    order_unknown,
+    read_manifest,
+    write_manifest,
+)
 from mctg.core.settings import JudgeSettings
 from mctg.core.storage import (
     MANIFEST,
     DamagedFileError,
     atomic,
     check_new_folder,
-    read_manifest,
-    write_manifest,
 )
 from mctg.data.corpus import Corpus, canonical
 from mctg.lm.device import pick_device
@@ -119,16 +124,12 @@ class JudgeFolder:
             about = {"model": "published", "fingerprint": digest(files), "held_out": None}
             return cls(path, grid, about, frozenset())
         manifest = read_manifest(path, "judge")
-        try:
-            about = {name: manifest[name] for name in ("fingerprint", "held_out")}
-            about["model"] = manifest["model"]["name"]
-            folder = cls(path, Grid.from_json(manifest), about, frozenset(manifest["trained_on"]))
-        except (KeyError, TypeError) as error:
-            raise DamagedFileError(path / MANIFEST) from error
-        weights = path / WEIGHTS
-        if not weights.is_file() or digest_files([weights]) != about["fingerprint"]:
-            raise DamagedFileError(weights)
-        return folder
+        if lost_aspect_order(manifest):
+            raise order_unknown(path, manifest)
+        check_digests(path, {WEIGHTS: manifest["fingerprint"]})
+        about = {name: manifest[name] for name in ("fingerprint", "held_out")}
+        about["model"] = manifest["model"]["name"]
+        return cls(path, Grid.from_json(manifest), about, frozenset(manifest["trained_on"]))
 
     def load(self, device: str) -> Judge:
         if self.about["model"] == "published":
@@ -138,5 +139,9 @@ class JudgeFolder:
         use_fast_kernels(model)
         max_tokens = read_manifest(self.path, "judge")["settings"]["max_tokens"]
         classifier = Classifier(Encoder(model, stored.load(AutoTokenizer), max_tokens), self.grid)
-        classifier.load_state_dict(load_tensors(self.path / WEIGHTS))
+        try:
+            classifier.load_state_dict(load_tensors(self.path / WEIGHTS))
+        except RuntimeError as error:
+            cause = f"the field aspects, or the folder {_ENCODER}, does not fit the weights"
+            raise DamagedFileError(self.path / MANIFEST, cause) from error
         return Judge(self.grid, classifier.to(pick_device(device)).eval().predict, self.about)

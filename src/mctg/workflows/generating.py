@@ -8,14 +8,18 @@ import huggingface_hub
 
 from mctg.core.errors import MctgError
 from mctg.core.hashing import digest
+from mctg.core.manifests import (
+    read_manifest,
+)
 from mctg.core.presets import Overrides, Preset
 from mctg.core.progress import log
 from mctg.core.settings import LoopSettings
-from mctg.core.storage import MANIFEST, PathLike, check_new_folder, read_manifest, remove
+from mctg.core.storage import MANIFEST, PathLike, check_new_folder, checkpoints_for, remove
 from mctg.data.dataset import as_dataset
 from mctg.data.writing import check_table_path, write_table
 from mctg.lm.device import pick_device
 from mctg.lm.loading import WEIGHTS, hub_errors
+from mctg.methods.card import CARD
 from mctg.methods.drafts.filter import FILTER
 from mctg.methods.generator import Generator, fit_generator, read_generator
 from mctg.methods.recipe import recipes
@@ -60,7 +64,7 @@ def train(
         return fit_generator(recipe, corpus, Session(seed), device, with_filter)
     out = Path(out).resolve()
     key = digest(corpus.digest, recipe.training_identity(corpus), seed)
-    checkpoints = out.with_name(f".{out.name}.checkpoints-{key}")
+    checkpoints = checkpoints_for(out, key)
     generator = fit_generator(recipe, corpus, Session(seed, checkpoints), device, with_filter)
     generator.save(out)
     remove(checkpoints)
@@ -77,12 +81,12 @@ def load_generator(source: PathLike, *, device: str = "auto", trust: bool = Fals
     if folder.exists() or folder.is_absolute() or len(folder.parts) != 2 or folder.parent.is_dir():
         return read_generator(folder, device)
     with hub_errors(str(source)):
-        files = [MANIFEST, WEIGHTS, FILTER]
+        files = [MANIFEST, WEIGHTS, FILTER, CARD]
         folder = Path(huggingface_hub.snapshot_download(str(source), allow_patterns=files))
     manifest = read_manifest(folder, "generator")
-    endpoint = manifest.get("settings", {}).get("endpoint")
-    if not trust and (endpoint or not MethodRef(manifest.get("method", "")).built_in):
-        action = f"call {endpoint}" if endpoint else f"run the code {manifest.get('method')}"
+    endpoint = manifest["settings"].get("endpoint")
+    if not trust and (endpoint or not MethodRef(manifest["method"]).built_in):
+        action = f"call {endpoint}" if endpoint else f"run the code {manifest['method']}"
         raise MctgError(f"{source} would {action}. Pass --trust if you trust its author.")
     return read_generator(folder, device)
 

@@ -12,7 +12,7 @@ from mctg.core.hashing import digest
 from mctg.core.naming import naming_values
 from mctg.core.presets import Overrides, Preset
 from mctg.core.progress import log
-from mctg.core.storage import PathLike, check_new_folder, remove
+from mctg.core.storage import PathLike, check_new_folder, checkpoints_for, remove
 from mctg.data.corpus import Corpus, canonical
 from mctg.data.dataset import Dataset, as_dataset
 from mctg.data.generated import read_generated
@@ -48,7 +48,7 @@ def judge(
     corpus, settings = dataset.judge_text, layers.judge
     model = ModelRef.resolve(settings.model)
     key = digest(corpus.digest, model.revision, naming_values(settings), seed)
-    checkpoints = folder.with_name(f".{folder.name}.checkpoints-{key}")
+    checkpoints = checkpoints_for(folder, key)
     train_judge(corpus, model, settings, Session(seed, checkpoints), device, folder)
     remove(checkpoints)
     return load_judge(folder, device=device)

@@ -9,7 +9,11 @@ from filelock import FileLock
 
 from mctg.core.errors import MctgError
 from mctg.core.grid import match_name
-from mctg.core.storage import MANIFEST, DamagedFileError, read_manifest, write_manifest
+from mctg.core.manifests import (
+    read_manifest,
+    write_manifest,
+)
+from mctg.core.storage import MANIFEST
 
 RATINGS = "ratings"
 
@@ -51,11 +55,8 @@ class Ratings:
         if not (run / RATINGS / MANIFEST).exists():
             return cls()
         stored = read_manifest(run / RATINGS, RATINGS)
-        try:
-            key = {name: Item(**item) for name, item in stored["key"].items()}
-            return cls(key, [Answer(**answer) for answer in stored["answers"]])
-        except (KeyError, TypeError, AttributeError) as error:
-            raise DamagedFileError(run / RATINGS / MANIFEST) from error
+        key = {name: Item(**item) for name, item in stored["key"].items()}
+        return cls(key, [Answer(**answer) for answer in stored["answers"]])
 
     def current(self) -> dict[tuple[str, str, str | None], str]:
         """The latest answer for each (rater, id, aspect)."""
