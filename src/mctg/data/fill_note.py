@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from mctg.core.storage import PathLike
 from mctg.data.sidecar import Sidecar
@@ -22,12 +22,12 @@ class FillNote(Sidecar):
 
     data: str | None
     """The table's path relative to the note, as `relative` gives it. None for data in memory."""
-    reading: dict[str, Any] = {}
+    reading: dict[str, Any] = Field(default_factory=dict)
     """The keyword arguments of `mctg.load` that read the table."""
     text: str
     aspects: list[str]
     marker: str
-    spares: list[Spare] = []
+    spares: list[Spare] = Field(default_factory=list)
     """Within a cell, they are offered in this order."""
 
     @staticmethod
