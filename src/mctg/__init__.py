@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from mctg.workflows.listing import list_methods
     from mctg.workflows.rating import rate
     from mctg.workflows.rendering import report
+    from mctg.workflows.reviewing import review
     from mctg.workflows.serving import serve
     from mctg.workflows.splitting import splits
     from mctg.workflows.tuning import tune
@@ -64,6 +65,7 @@ __all__ = [
     "rate",
     "read_config",
     "report",
+    "review",
     "score",
     "serve",
     "splits",
@@ -94,6 +96,7 @@ _HOMES = {
     "workflows.listing": ["list_methods"],
     "workflows.rating": ["rate"],
     "workflows.rendering": ["report"],
+    "workflows.reviewing": ["review"],
     "workflows.serving": ["serve"],
     "workflows.splitting": ["splits"],
     "workflows.tuning": ["tune"],

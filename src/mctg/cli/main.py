@@ -18,6 +18,7 @@ from mctg.cli import (
     methods,
     rate,
     report,
+    review,
     score,
     serve,
     split,
@@ -45,6 +46,7 @@ for module in (
     report,
     rate,
     fill,
+    review,
     serve,
 ):
     app.command(module.__name__.rpartition(".")[2])(with_groups(module.command))

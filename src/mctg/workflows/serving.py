@@ -1,9 +1,9 @@
 """`mctg.serve`."""
 
 import os
-import socket
 
-from mctg.core.errors import MctgError, import_extra
+from mctg.core.errors import import_extra
+from mctg.core.listening import address, listen
 from mctg.core.progress import log
 from mctg.core.storage import PathLike
 from mctg.methods.generator import Generator
@@ -29,19 +29,11 @@ def serve(
     from mctg.playground.server import build_app
     from mctg.playground.service import Service
 
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family)
-    except (OSError, OverflowError) as error:
-        raise MctgError(
-            f"Cannot listen on {host}:{port}: {error}. Change --port or --host."
-        ) from error
-    with listener:
+    with listen(host, port) as listener:
         if not isinstance(generator, Generator):
             generator = load_generator(generator, device=device, trust=trust)
         if judge is not None and not isinstance(judge, Judge):
             judge = load_judge(judge, device=device)
         app = build_app(Service(generator, judge))
-        address = f"[{host}]" if family == socket.AF_INET6 else host
-        log.warning(f"Serving at http://{address}:{listener.getsockname()[1]} (Ctrl-C stops it).")
+        log.warning(f"Serving at {address(host, listener)} (Ctrl-C stops it).")
         uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

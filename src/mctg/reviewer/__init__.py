@@ -1,0 +1,1 @@
+"""Review the rows that `fill` wrote: decisions, exports, and the local page."""

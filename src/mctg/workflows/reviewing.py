@@ -1,0 +1,51 @@
+"""`mctg.review`: keep, reject, edit or replace the rows that `fill` wrote, and export them."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mctg.core.errors import MctgError
+from mctg.core.listening import address, listen
+from mctg.core.progress import log
+from mctg.core.storage import PathLike
+from mctg.data.writing import check_table_path
+from mctg.reviewer.decisions import Decisions
+from mctg.reviewer.server import Server
+from mctg.reviewer.session import Session
+
+
+def review(
+    file: PathLike,
+    data: Any = None,
+    *,
+    text: str | None = None,
+    out: PathLike | None = None,
+    merged: bool = False,
+    overwrite: bool = False,
+    host: str = "127.0.0.1",
+    port: int = 7861,
+) -> dict[str, int]:
+    """Serve a page for reviewing `file` until interrupted, or export its kept rows to `out`.
+
+    `data` is the table that was filled, and `text` the column of texts; the note that `fill`
+    leaves beside `file` names both. With `merged`, the export starts with the whole table.
+    Returns the counts of `kept`, `rejected` and `undecided` rows, and of the rows `exported`.
+    """
+    if out is None and (merged or overwrite):
+        raise MctgError("--merged and --overwrite are for an export. Add --out FILE.")
+    session = Session.open(Path(file).expanduser(), data, text)
+    exported = 0
+    for notice in session.notices(Decisions(session.written)):
+        if out is None or notice != session.no_merge:
+            log.warning(notice)
+    if out is None:
+        with listen(host, port) as listener, Server(session, host, listener) as server:
+            log.warning(f"Review the rows at {address(host, listener)} (Ctrl-C stops it).")
+            with suppress(KeyboardInterrupt):
+                server.serve_forever()
+    else:
+        out = Path(out).expanduser()
+        session.check_not_input(out)
+        check_table_path(out, overwrite)
+        exported = session.export(out, merged)
+    return Decisions(session.written).counts() | {"exported": exported}
