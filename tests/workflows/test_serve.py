@@ -1,3 +1,4 @@
+import csv
 import json
 import re
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 import mctg
+from tests.helpers import read_lines
 
 ASKED = {"sentiment": "negative", "topic": "hotels", "tense": "past"}
 
@@ -95,3 +97,36 @@ def test_the_page_marks_unseen_combinations_and_shows_texts_as_text(url, page):
     page.get_by_label("tense").click()
     page.get_by_role("option", name="present").click()
     expect(page.get_by_text("the generator trained on such texts")).to_be_visible()
+
+
+def test_texts_are_copied_and_downloaded_and_a_bad_entry_is_explained(url, page, tmp_path):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.goto(url)
+    write, opening = page.get_by_role("button", name="Write"), '=1+"é"<i>{{a}}'
+    for name, bad, good, message in [
+        ("Texts", "99", "2", "Texts must be a whole number from 1 to 16."),
+        ("Seed", "1.5", "1", "Seed must be a whole number"),
+        ("Texts", "", "2", "Texts must be a whole number from 1 to 16."),
+        ("Opening", "word " * 90, opening, "leaves no room"),
+    ]:
+        page.get_by_label(name, exact=name != "Opening").fill(bad, timeout=60_000)
+        write.click()
+        expect(page.locator("#texts [role=alert]")).to_contain_text(message)
+        page.get_by_label(name, exact=name != "Opening").fill(good)
+    write.click()
+    expect(page.locator("#texts .sample")).to_have_count(2, timeout=30_000)
+    _, reply = post(url, {"attributes": ASKED, "n": 2, "seed": 1, "opening": opening})
+    texts = [text["text"] for text in reply["texts"]]
+
+    for name, copied in [("Copy", texts[1]), ("Copy all", "\n".join(texts))]:
+        page.get_by_role("button", name=name, exact=True).last.press("Enter")
+        expect(page.get_by_text("Copied.")).to_be_visible()
+        assert page.evaluate("navigator.clipboard.readText()") == copied
+    for name in ("CSV", "JSON lines"):
+        with page.expect_download() as download:
+            page.get_by_role("link", name=f"Download {name}").click()
+        download.value.save_as(tmp_path / download.value.suggested_filename)
+    assert read_lines(tmp_path / "texts.jsonl") == [{"text": text, **ASKED} for text in texts]
+    with (tmp_path / "texts.csv").open(encoding="utf-8-sig", newline="") as file:
+        assert [row["text"] for row in csv.DictReader(file)] == [f"'{text}" for text in texts]
+    page.screenshot(path="/tmp/review-playground.png")

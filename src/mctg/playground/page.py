@@ -7,14 +7,20 @@ import gradio
 
 from mctg.core.errors import MctgError
 from mctg.playground.service import MAX_OPENING, MAX_TEXTS, Order, Service
+from mctg.playground.taking import COPY_SCRIPT, controls_for_all, controls_for_one
 
 _ANY = ("(any)", "")
 _LISTED = 60
+_MAX_SEED = 2**53 - 1  # A browser rounds any larger number.
 
 STYLE = """
 .sample { padding: .6em .9em; margin-bottom: .5em; border-radius: 8px; white-space: pre-wrap;
   overflow-wrap: anywhere; border: 1px solid var(--border-color-primary); }
 .sample small { display: block; margin-top: .3em; }
+.take { display: flex; flex-wrap: wrap; align-items: center; gap: .5em; margin: .4em 0; }
+.take :is(button, a) { margin: 0; padding: .25em .8em !important; border-radius: 6px;
+  border: 1px solid var(--border-color-primary) !important; color: inherit !important;
+  font-size: .9em; text-decoration: none !important; cursor: pointer; }
 .right { color: #15803d !important; } .wrong, .unseen { color: #c2410c !important; }
 """
 
@@ -26,6 +32,7 @@ def build_page(service: Service) -> Any:
         set(generator.grid.combinations()) - set(generator.seen), key=generator.grid.indices
     )
     first = (unseen or generator.seen)[0]
+    strongest = max(20, service.strength or 0)
 
     def asked(chosen: tuple[str, ...]) -> dict[str, str]:
         return {aspect: attribute for aspect, attribute in zip(aspects, chosen) if attribute}
@@ -35,16 +42,22 @@ def build_page(service: Service) -> Any:
             return "<b>Seen:</b> the generator trained on such texts."
         return '<b class="unseen">Unseen:</b> the generator had no such text to train on.'
 
-    def write(strength: float, opening: str, seed: int, n: int, *chosen: str) -> str:
-        values = {"attributes": asked(chosen), "opening": opening or "", "seed": seed or 0, "n": n}
+    def write(strength: object, opening: str | None, seed: object, n: object, *chosen: str) -> str:
         try:
-            order = Order.parse(
-                values | {"strength": None if service.strength is None else strength}, "request"
-            )
-            reply = service.write(order)
+            values = {
+                "attributes": asked(chosen),
+                "opening": _opening(opening or ""),
+                "seed": _number("Seed", seed or 0, -_MAX_SEED, _MAX_SEED),
+                "n": _number("Texts", n, 1, MAX_TEXTS),
+            }
+            if service.strength is not None:
+                values["strength"] = _number("Strength", strength, 0, strongest, whole=False)
+            reply = service.write(Order.parse(values, "request"))
         except MctgError as error:
-            return f'<p class="wrong">{escape(str(error))}</p>'
-        return "".join(_sample(text, reply["attributes"]) for text in reply["texts"])
+            return f'<p class="wrong" role="alert">{escape(str(error))}</p>'
+        records = [{"text": text["text"], **dict(zip(aspects, chosen))} for text in reply["texts"]]
+        samples = "".join(_sample(text, reply["attributes"]) for text in reply["texts"])
+        return controls_for_all(records) + samples
 
     with gradio.Blocks(title="mctg playground", analytics_enabled=False) as page:
         name = escape(generator.recipe.method.name)
@@ -62,7 +75,7 @@ def build_page(service: Service) -> Any:
                 status = gradio.HTML(mark(*first))
                 strength = gradio.Slider(
                     0,
-                    max(20, service.strength or 0),
+                    strongest,
                     service.strength or 0,
                     step=0.5,
                     label="Strength",
@@ -76,7 +89,9 @@ def build_page(service: Service) -> Any:
                     )
                 button = gradio.Button("Write", variant="primary")
             with gradio.Column(scale=3, min_width=300):
-                texts = gradio.HTML("Choose attributes and press Write.", elem_id="texts")
+                texts = gradio.HTML(
+                    "Choose attributes and press Write.", elem_id="texts", js_on_load=COPY_SCRIPT
+                )
                 with gradio.Accordion(
                     f"{len(unseen)} unseen combination(s)", open=len(unseen) < 10
                 ):
@@ -95,8 +110,22 @@ def build_page(service: Service) -> Any:
             [strength, opening, seed, count, *selectors],
             texts,
             api_visibility="private",
+            preprocess=False,  # Gradio's own checks do not say which entry is at fault.
         )
     return page
+
+
+def _number(name: str, entry: object, least: float, most: float, whole: bool = True) -> float:
+    if not isinstance(entry, int | float) or not least <= entry <= most or (whole and entry % 1):
+        kind = "a whole number" if whole else "a number"
+        raise MctgError(f"{name} must be {kind} from {least:,.16g} to {most:,.16g}.")
+    return entry
+
+
+def _opening(entry: str) -> str:
+    if len(entry) > MAX_OPENING:
+        raise MctgError(f"Opening takes at most {MAX_OPENING} characters. Shorten it.")
+    return entry
 
 
 def _sample(text: dict[str, Any], asked: dict[str, str]) -> str:
@@ -107,4 +136,5 @@ def _sample(text: dict[str, Any], asked: dict[str, str]) -> str:
         if aspect in asked
     ]
     verdict = f"<small>Judge: {' &nbsp; '.join(marks)}</small>" if marks else ""
-    return f'<div class="sample">{escape(text["text"])}{verdict}</div>'
+    controls = controls_for_one(text["text"])
+    return f'<div class="sample">{escape(text["text"])}{verdict}{controls}</div>'
