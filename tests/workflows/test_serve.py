@@ -129,4 +129,3 @@ def test_texts_are_copied_and_downloaded_and_a_bad_entry_is_explained(url, page,
     assert read_lines(tmp_path / "texts.jsonl") == [{"text": text, **ASKED} for text in texts]
     with (tmp_path / "texts.csv").open(encoding="utf-8-sig", newline="") as file:
         assert [row["text"] for row in csv.DictReader(file)] == [f"'{text}" for text in texts]
-    page.screenshot(path="/tmp/review-playground.png")

@@ -20,7 +20,7 @@ _STATUS: dict[Action, Status] = {
     "reject": "rejected",
     "replace": "undecided",
 }
-_UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]")
+_UNWRITABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 class Step(BaseModel, frozen=True):
@@ -78,7 +78,7 @@ class Decisions:
             raise MctgError(f"That row is no longer in {self.written.path.name}. Reload the page.")
         number = self._numbers[key]
         if action == "edit":
-            text = _checked(text)
+            text = text.strip()
         elif text != self.states()[number][1]:
             raise MctgError("This row was changed in another window. Reload the page.")
         elif action == "replace":
@@ -88,6 +88,8 @@ class Decisions:
                     "`mctg fill` again for more."
                 )
             text = spares[0]
+        if _STATUS[action] == "kept":
+            _check_text(text)
         self._save([*self._steps, Step(row=key, action=action, text=text)])
         return number
 
@@ -109,14 +111,13 @@ class Decisions:
         self._steps = steps
 
 
-def _checked(text: str) -> str:
+def _check_text(text: str) -> None:
     if not text.strip():
-        raise MctgError("The text is empty. Type one, or cancel and reject the row.")
+        raise MctgError("The text is empty. Type one, or reject the row.")
     if len(text) > MAX_TEXT_CHARACTERS:
         raise MctgError(f"A text has at most {MAX_TEXT_CHARACTERS:,} characters. Shorten it.")
     if found := _UNWRITABLE.search(text):
         raise MctgError(
             f"Character {found.start() + 1} is a control character, which a table cannot hold. "
-            "Remove it."
+            "Edit it out."
         )
-    return text.strip()

@@ -29,8 +29,10 @@ def export(path: Path, decisions: Decisions, table: RealTable | None) -> int:
         rows = _merged(rows, table)
     header = list(rows[0] | rows[-1])
     rows = [dict.fromkeys(header) | row for row in rows]
-    if path.suffix.lower() == ".parquet":
-        _give_each_column_one_type(rows)
+    for name in header:
+        if not _can_hold(path.suffix.lower(), [row[name] for row in rows]):
+            for row in rows:
+                row[name] = as_text(row[name]) or None
     write_table(path, header, rows)
     return len(rows)
 
@@ -53,9 +55,10 @@ def _merged(kept: list[Row], table: RealTable) -> list[Row]:
     return real + new
 
 
-def _give_each_column_one_type(rows: list[Row]) -> None:
-    for name in rows[0]:
-        types = {type(row[name]) for row in rows if row[name] is not None}
-        if len(types) > 1 and types != {int, float}:
-            for row in rows:
-                row[name] = as_text(row[name]) or None
+def _can_hold(ending: str, column: list[object]) -> bool:
+    """Parquet has one type a column, and a workbook rounds numbers, such as ids, to 15 digits."""
+    types = {type(value) for value in column if value is not None}
+    largest = max((abs(value) for value in column if isinstance(value, int)), default=0)
+    if ending == ".parquet":
+        return largest < 2**53 if types == {int, float} else len(types) < 2 and largest < 2**63
+    return ending != ".xlsx" or largest < 10**15

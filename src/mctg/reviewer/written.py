@@ -70,9 +70,11 @@ def _inferred_note(path: Path, rows: list[Row], text: str | None) -> FillNote:
             f"{path} is not a file that `mctg fill` wrote: it has no column 'generated' that is "
             "true in every row. Name the --out file of `fill`, and give the table as --data."
         )
-    filled = [n for n in rows[0] if n != marker and all(row[n] is not None for row in rows)]
+    used = Counter(name for row in rows for name, value in row.items() if value is not None)
+    filled = [name for name in rows[0] if name != marker and 2 * used[name] >= len(rows)]
     if len(filled) < 2:
-        raise MctgError(f"Some rows of {path} lack a text or a label. Mend or remove them.")
+        raise MctgError(f"The rows of {path} lack a text or a label. Mend or remove them.")
+    text = text or next((name for name in filled if name.casefold() == "text"), None)
     if text is None:
         text = max(filled, key=lambda name: sum(map(len, {as_text(row[name]) for row in rows})))
     text = match_name(f"column of {path}", text, filled)
