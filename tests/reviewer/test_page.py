@@ -45,6 +45,9 @@ def test_a_review_by_keyboard_at_phone_width_survives_a_kill(filled, start, page
     page.goto(server.url)
     expect(page.locator("#text")).to_have_text(FORMULA)
     expect(page.locator("#nearby")).to_contain_text(MARKUP)
+    for key, number in [("s", 2), ("ArrowLeft", 1)]:
+        page.keyboard.press(key)
+        expect(page.locator("#place")).to_contain_text(f"row {number} of 4")
     press("k", "Row 1 was kept.")
     expect(page.locator("#text")).to_have_text(WRITTEN[1]["body"])
     assert page.locator("img").count() == 0

@@ -125,7 +125,7 @@ $("edit").onclick = () => busy || showEditor(true);
 $("cancel").onclick = () => showEditor(false);
 $("previous").onclick = () => update("view", { number: view.number - 1 });
 $("next").onclick = () => update("view", { number: view.number + 1 });
-$("undecided").onclick = () => update("view", { number: view.next_undecided ?? view.number });
+$("skip").onclick = () => update("view", { number: view.next_undecided ?? view.number });
 $("undo").onclick = () => update("undo", {}, "The latest decision was undone.");
 $("editor").onsubmit = () => decide("edit", $("draft").value);
 $("jump").onsubmit = () => jump($("wanted").valueAsNumber - 1);
@@ -140,6 +140,7 @@ addEventListener("keydown", (event) => {
     return;
   }
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select")) return;
+  if (event.repeat && event.key === "Enter") event.preventDefault();
   const button = document.querySelector(`[aria-keyshortcuts="${CSS.escape(event.key)}" i]`);
   if (!button) return;
   event.preventDefault();
