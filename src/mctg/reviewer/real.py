@@ -32,7 +32,7 @@ class RealTable:
         if isinstance(data, Dataset):
             dataset = data
         else:
-            roles = {"text": note.text, "aspects": note.aspects, "describe": None}
+            roles: dict[str, Any] = {"text": note.text, "aspects": note.aspects, "describe": None}
             dataset = load(data, **note.reading | roles)
         path, whole = dataset.path, True
         if not isinstance(data, Dataset | str | os.PathLike):
