@@ -1,3 +1,4 @@
+import contextlib
 from collections import Counter
 from itertools import combinations
 
@@ -161,12 +162,31 @@ def test_few_shot_stands_in_for_acd_only_where_it_sees_half(caplog):
         ({"shape": "2x2x2", "divergence": 0.9}, "nearest has 0.500"),
         ({"shape": "2x2x2", "alpha": 1}, "alpha"),
         ({"shape": "2x2x2", "count": 0}, "at least 1"),
+        ({"shape": "7x7x7x7"}, "up to 1,500 .* 2,401.*--divergence random"),
         ({"shape": "100x100"}, "up to 5,000"),
     ],
 )
 def test_an_impossible_request_gets_the_reason(options, reason):
     with pytest.raises(mctg.MctgError, match=reason):
         mctg.splits(**options)
+
+
+def test_a_grid_too_large_for_the_acd_search_has_the_splits_that_the_refusal_offers():
+    [half] = mctg.splits(shape="7x7x7x7", divergence="random", count=1)
+    [one] = mctg.splits(shape="7x7x7x7", protocol="hold-out", count=1)
+    assert (len(half.seen), len(one.unseen)) == (1200, 1)
+
+
+def test_the_search_reports_each_restart(monkeypatch):
+    totals, steps = [], []
+
+    def progress(label, total):
+        totals.append(total)
+        return contextlib.nullcontext(steps.append)
+
+    monkeypatch.setattr("mctg.protocols.search.progress", progress)
+    mctg.splits(shape="3x3x3", count=1)
+    assert totals == [sum(steps)] == [len(steps)]
 
 
 def test_a_data_sets_own_file_is_used_unless_an_option_asks_otherwise(corpus, tmp_path):

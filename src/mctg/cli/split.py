@@ -28,7 +28,7 @@ def command(
     reading: Reading,
     splitting: Splitting,
 ) -> None:
-    """Divide combinations into seen and unseen."""
+    """Divide combinations into seen and unseen: up to 5,000, or 1,500 for the ACD search."""
     splits = mctg.splits(
         None if data is None else reading.load(data),
         protocol,

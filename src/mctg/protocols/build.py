@@ -10,13 +10,16 @@ from pydantic import Field
 from mctg.core.errors import MctgError, require_at_least
 from mctg.core.grid import Combination, Grid, match_name
 from mctg.core.hashing import derive_seed
+from mctg.core.progress import log
 from mctg.core.settings import Settings
 from mctg.protocols.search import Cost, sample, search
 from mctg.protocols.space import Floats, Mask, Space
 from mctg.protocols.split import MODES, PROTOCOLS, Split, read_unseen
 
 MAX_CELLS = 5_000
+MAX_ACD_CELLS = 1_500
 DEFAULT_COUNT = 10
+_SLOW_ACD_CELLS = 500
 _ALL_HOLD_OUTS_UP_TO = 100
 
 
@@ -175,6 +178,8 @@ def _find(
 
     cost = _cost(goal)
     if masks is None:
+        if protocol == "acd":
+            _check_acd_size(len(space.cells))
         masks = np.unique(search(space, size, cost, rng), axis=0)
     masks = rng.permutation(masks)
     divergences = space.divergences(masks)
@@ -188,6 +193,17 @@ def _find(
             f"{divergences[costs.argmin()]:.3f}; ask for that, or for 'min' or 'max'."
         )
     return masks[near[np.argsort(costs[near].round(9), kind="stable")]], False
+
+
+def _check_acd_size(cells: int) -> None:
+    if cells > MAX_ACD_CELLS:
+        raise MctgError(
+            f"The ACD search takes up to {MAX_ACD_CELLS:,} combinations, and here are {cells:,}. "
+            "Use fewer aspects or attributes, pass --divergence random for a random half, or use "
+            "--protocol hold-out or few-shot."
+        )
+    if cells > _SLOW_ACD_CELLS:
+        log.info(f"Searching {cells:,} combinations; the limit for ACD is {MAX_ACD_CELLS:,}.")
 
 
 def _cost(goal: str | float) -> Cost:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from mctg.core.progress import progress
 from mctg.protocols.space import Floats, Mask, Space
 
 Cost = Callable[[Floats], Floats]
@@ -22,11 +23,14 @@ def search(space: Space, size: int, cost: Cost, rng: np.random.Generator) -> Mas
     """Eligible masks of low cost, possibly repeated."""
     cover = space.smallest_cover()
     found = [_best(cover + rng.random(len(cover)), size)]
-    for restart in range(_RESTARTS * (1 if len(cover) < 100 else 3)):
-        # Cutting by scores on attribute pairs starts with whole compounds on one side.
-        by_pairs = space.compounds @ rng.standard_normal(space.compounds.shape[1])
-        scores = rng.random(len(cover)) if restart % 4 == 0 else by_pairs
-        found += _descend(space, _best(scores, size), cost, rng)
+    restarts = _RESTARTS * (1 if len(cover) < 100 else 3)
+    with progress("searching for splits", restarts) as advance:
+        for restart in range(restarts):
+            # Cutting by scores on attribute pairs starts with whole compounds on one side.
+            by_pairs = space.compounds @ rng.standard_normal(space.compounds.shape[1])
+            scores = rng.random(len(cover)) if restart % 4 == 0 else by_pairs
+            found += _descend(space, _best(scores, size), cost, rng)
+            advance(1)
     masks = np.array(found)
     best = masks[np.argmin(cost(space.divergences(masks)))]
     return np.array([*masks, *_relabellings(space, best, rng)])
