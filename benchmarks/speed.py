@@ -109,7 +109,7 @@ def training_paths(recipe: Recipe, seen, updates: int, with_meta: bool) -> tuple
 
     def our_gradient(batch, pseudo, update: Update) -> float:
         if pseudo:
-            return meta.meta_backward(ours, batch, pseudo, update, settings)
+            return meta.meta_backward(ours, batch, pseudo, update, settings)["loss"]
         return meta.backward(ours, batch, update)
 
     def plain_gradient(batch, pseudo, rate: float) -> float:

@@ -68,6 +68,8 @@ def update_for(module, rate, settings):
     ("options", "gradient"),
     [
         ({}, -2 + 0.5 * (0.2 - 5)),
+        ({"inner_rate": 0.4}, -2 + 0.5 * (0.8 - 5)),
+        ({"inner_rate": 0.4, "second_order": True}, -2 + 0.5 * (1 - 0.4) * (0.8 - 5)),
         ({"look_ahead": False}, -2 + 0.5 * (0 - 5)),
         ({"second_order": True}, -2 + 0.5 * (1 - 0.1) * (0.2 - 5)),
         ({"clip": 1, "clip_meta_gradient": False}, -1 + 0.5 * (0.1 - 5)),
@@ -79,6 +81,23 @@ def test_the_gradient_on_a_quadratic_has_its_closed_form(options, gradient):
     first, second = (Batch([[target]], [()], [], [0], 1) for target in (2, 5))
     meta.meta_backward(module, first, second, update_for(module, 0.1, settings), settings)
     assert (module.theta.item(), module.theta.grad.item()) == pytest.approx((0, gradient), abs=1e-5)
+
+
+@pytest.mark.parametrize("second_order", [False, True])
+def test_the_look_aheads_step_and_its_effect_have_their_closed_form(second_order):
+    module, settings = Quadratic(), MetaSettings(inner_rate=0.4, clip=9, second_order=second_order)
+    first, second = (Batch([[target]], [()], [], [0], 1) for target in (2, 5))
+    stats = meta.meta_backward(module, first, second, update_for(module, 0.1, settings), settings)
+    assert meta.over_measured_updates(stats) == pytest.approx(
+        {"loss": 2, "look_ahead_step": 0.8, "second_loss_change": (4.2**2 - 5**2) / 2}
+    )
+
+
+def test_training_records_the_look_ahead_over_the_updates_that_measure_it(recipe, corpus):
+    made = recipe("meta-ctrl", inner_rate=0.5, clip=0.01, max_updates=12, batch_size=4)
+    numbers = fit_generator(made, corpus, Session(), "cpu").training
+    assert numbers["look_ahead_step"] == pytest.approx(0.5 * 0.01, rel=1e-3)
+    assert numbers["second_loss_change"] < 0
 
 
 @pytest.mark.parametrize("name", ["meta-ctrl", "meta-dcg"])

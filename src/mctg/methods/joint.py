@@ -9,6 +9,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from mctg.core.grid import Combination
+from mctg.core.progress import log
 from mctg.core.settings import MethodSettings
 from mctg.data.corpus import Corpus
 from mctg.methods.base import Method
@@ -83,6 +84,17 @@ class _Meta(JointMethod):
             )
         return warnings
 
+    def fit(self, corpus: Corpus, session: Session) -> Stats:
+        stats = meta.over_measured_updates(super().fit(corpus, session))
+        message = f"  {stats['pseudo_compositional_share']:.0%} of batches could be recombined"
+        if "look_ahead_step" in stats:
+            message += (
+                f"; the look-ahead moved the weights by {stats['look_ahead_step']:.2g} and changed "
+                f"the second loss by {stats['second_loss_change']:+.2g}"
+            )
+        log.info(message)
+        return stats
+
     def _epoch(self, examples: Examples, rng: Generator) -> list[schedule.Rows]:
         cells = list(examples.corpus.rows_by_combination().values())
         if not self.settings.groups_batches(len(cells)):
@@ -101,10 +113,10 @@ class _Meta(JointMethod):
                 rows = meta.draw_pseudo_rows(cells, len(update.rows), update.rng)
                 pseudo = examples.batch(rows, members, update.rng)
                 with self.backbone.second_order() if settings.second_order else nullcontext():
-                    loss = meta.meta_backward(self, batch, pseudo, update, settings)
+                    stats = meta.meta_backward(self, batch, pseudo, update, settings)
             else:
-                loss = meta.backward(self, batch, update)
-            return {"loss": loss, "pseudo_compositional_share": float(bool(members))}
+                stats = {"loss": meta.backward(self, batch, update)}
+            return stats | {"pseudo_compositional_share": float(bool(members))}
 
         return gradient
 

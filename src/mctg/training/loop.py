@@ -43,6 +43,7 @@ class Update:
     rate: float
     parameters: Mapping[str, Tensor]
     settings: LoopSettings
+    step: int = 0
 
     def autocast(self) -> torch.autocast:
         return autocast(next(iter(self.parameters.values())).device, self.settings.precision)
@@ -101,7 +102,8 @@ def optimise(
         for step in range(state.step, len(batches)):
             seed = derive_seed(session.seed, stage, step)
             rate = learning_rate(settings, step, len(batches))
-            update = Update(batches[step], np.random.default_rng(seed), rate, parameters, settings)
+            rng = np.random.default_rng(seed)
+            update = Update(batches[step], rng, rate, parameters, settings, step)
             module.train()
             with seeded(seed):
                 for name, value in gradient(update).items():

@@ -15,13 +15,20 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from mctg.core.grid import Combination
+from mctg.lm.device import seeded
 from mctg.training.joint import Batch, JointSettings, losses
-from mctg.training.loop import Update
+from mctg.training.loop import Stats, Update
 from mctg.training.schedule import Rows
+
+_MEASURED_EVERY = 10
+_MEASURED = "measured_share"
 
 
 class MetaSettings(JointSettings):
     meta_weight: float = Field(0.7, ge=0, description="lambda, the weight of the second loss")
+    inner_rate: float | None = Field(
+        None, gt=0, description="eta, the look-ahead's step size; unset, the update's own rate"
+    )
     look_ahead: bool = Field(True, description="off scores the second batch at theta itself")
     second_order: bool = Field(False, description="exact MAML instead of first-order")
     group_size: int = Field(2, ge=0, description="combinations a batch if few are seen; 0 is off")
@@ -33,6 +40,8 @@ class MetaSettings(JointSettings):
             raise ValueError("group_size must be 0, or from 2 to batch_size")
         if self.second_order and not self.look_ahead:
             raise ValueError("second_order differentiates the look-ahead, so it needs look_ahead")
+        if self.inner_rate and not self.look_ahead:
+            raise ValueError("inner_rate is the look-ahead's step size, so it needs look_ahead")
         return self
 
     def groups_batches(self, seen: int) -> bool:
@@ -94,15 +103,17 @@ def backward(module: nn.Module, batch: Batch, update: Update) -> float:
 
 def meta_backward(
     module: nn.Module, batch: Batch, pseudo: Batch, update: Update, settings: MetaSettings
-) -> float:
-    """Leave g + lambda * g' on the parameters, and return the first batch's loss."""
+) -> Stats:
+    """Leave g + lambda * g' on the parameters. Return the first batch's loss and, on every tenth
+    update, what the look-ahead did."""
+    rate = settings.inner_rate or update.rate
     if settings.second_order:
-        loss = _second_order(module, batch, pseudo, update, settings)
+        loss, ahead = _second_order(module, batch, pseudo, update, settings, rate)
     else:
         loss = backward(module, batch, update)
         # Only what is trained gets a look-ahead copy; frozen weights are used where they lie.
         ahead = {
-            name: torch.add(p.detach(), p.grad, alpha=-update.rate).requires_grad_()
+            name: torch.add(p.detach(), p.grad, alpha=-rate).requires_grad_()
             for name, p in update.parameters.items()
             if p.grad is not None and settings.look_ahead
         }
@@ -112,7 +123,33 @@ def meta_backward(
         _accumulate(module, ahead, pseudo, update, settings.meta_weight)
     if settings.clip_meta_gradient:
         update.clip()
-    return loss
+    measured = ahead and update.step % _MEASURED_EVERY == 0
+    return {"loss": loss, **(_effect(module, ahead, pseudo, update) if measured else {})}
+
+
+def over_measured_updates(stats: Stats) -> Stats:
+    """Training averages over all updates, but only some of them measure the look-ahead."""
+    share = stats.pop(_MEASURED, None)
+    names = ("look_ahead_step", "second_loss_change") if share else ()
+    return stats | {name: stats[name] / (share or 1) for name in names}
+
+
+@torch.no_grad()
+def _effect(module: nn.Module, ahead: Mapping[str, Tensor], pseudo: Batch, update: Update) -> Stats:
+    """The step's Euclidean length, and the second batch's loss after it less that before it.
+    Dropout or a half precision would drown the change, so neither is used."""
+
+    def loss_at(weights: Mapping[str, Tensor]) -> float:
+        with seeded(0):
+            pieces = losses(lambda b: functional_call(module, dict(weights), (b,)), pseudo)
+            return sum(map(float, pieces)) / len(pseudo.micro_batches())
+
+    module.eval()
+    change = loss_at(ahead) - loss_at({})
+    module.train()
+    lengths = [(stepped - update.parameters[name]).norm() for name, stepped in ahead.items()]
+    step = float(torch.stack(lengths).norm())
+    return {"look_ahead_step": step, "second_loss_change": change, _MEASURED: 1}
 
 
 def _accumulate(
@@ -137,8 +174,13 @@ def _loss_at(
 
 
 def _second_order(
-    module: nn.Module, batch: Batch, pseudo: Batch, update: Update, settings: MetaSettings
-) -> float:
+    module: nn.Module,
+    batch: Batch,
+    pseudo: Batch,
+    update: Update,
+    settings: MetaSettings,
+    rate: float,
+) -> tuple[float, dict[str, Tensor]]:
     def total(weights: Mapping[str, Tensor], texts: Batch) -> Tensor:
         return torch.stack(
             list(losses(lambda b: _loss_at(module, weights, b, update), texts))
@@ -152,6 +194,6 @@ def _second_order(
     scale = (settings.clip / (norm + 1e-6)).clamp(max=1)
     for name, slope in g.items():
         theta[name].grad = (scale * slope).detach()
-    ahead = {name: theta[name] - update.rate * scale * slope for name, slope in g.items()}
+    ahead = {name: theta[name] - rate * scale * slope for name, slope in g.items()}
     (settings.meta_weight * total(ahead, pseudo)).backward()
-    return loss.item()
+    return loss.item(), ahead
