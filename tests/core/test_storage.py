@@ -73,7 +73,7 @@ def test_out_may_be_a_mounted_volume(volume, command, table, tiny):
         mctg.train(table, "ctrl", out=volume, options=tiny)
         assert mctg.generate(volume)
     else:
-        assert mctg.bench(table, "real-text", out=volume, options=tiny, max_splits=1).rows
+        assert mctg.bench(table, "ctrl", out=volume, options=tiny, max_splits=1).rows
     assert list(volume.parent.iterdir()) == [volume]
     assert storage.checkpoints_for(volume, "key").parent == volume
 

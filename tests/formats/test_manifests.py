@@ -24,7 +24,8 @@ def stored(corpus, tiny, tmp_path_factory):
     for seed in (0, 1):
         mctg.train(rows, "dcg", out=home / f"generator-{seed}", options=tiny, seed=seed)
     methods = ["uncontrolled", "real-text"]
-    mctg.bench(rows, methods, out=home / "run-0", options=tiny, max_splits=1)
+    options = tiny | {"max_updates": None, "precision": None}
+    mctg.bench(rows, methods, out=home / "run-0", options=options, max_splits=1)
     shutil.copytree(next(home.glob("run-0/jobs/judge-*/judge")), home / "judge-0")
     return home
 

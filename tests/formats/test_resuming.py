@@ -9,6 +9,7 @@ import pytest
 import mctg
 from mctg.core.naming import naming_values
 from mctg.methods.compose.settings import ComposeSettings
+from mctg.scoring.registry import DEFAULTS
 from tests.formats.job_names import every_method, planned, portable_names, the_stored_run
 
 HERE = Path(__file__).parent.resolve()
@@ -27,7 +28,8 @@ def test_a_later_setting_counts_only_away_from_its_default():
 
     assert names(lora_rank=0, frozen_dtype="float32") == names()
     changed = dict(names(lora_rank=2).items() - names().items())
-    assert {label.split()[2] for label in changed} == {"ctrl"} and len(changed) == 3
+    assert {label.split()[2] for label in changed} == {"ctrl"}
+    assert {label.split()[0] for label in changed} == {"train", "generate", "score"}
 
 
 def test_the_next_setting_to_be_added_changes_no_name():
@@ -58,12 +60,21 @@ def home(tmp_path):
     return home
 
 
+def with_scorers(home, *names):
+    """The stored run's arguments, with only these of the scorers that its release lacked."""
+    arguments = the_stored_run(home)
+    arguments["options"] |= {f"{name}.enabled": name in names for name in DEFAULTS}
+    return arguments
+
+
 def test_the_released_run_resumes_with_nothing_repeated(home):
     before = set((home / "run" / "jobs").iterdir())
     with portable_names(home):
-        results = mctg.bench(**the_stored_run(home), out=home / "run")
-    assert results.jobs["ran"] == results.jobs["failed"] == 0
-    assert set((home / "run" / "jobs").iterdir()) == before
+        results = mctg.bench(**with_scorers(home, "duplicates"), out=home / "run")
+    added = set((home / "run" / "jobs").iterdir()) - before
+    labels = [json.loads((job / "manifest.json").read_text())["label"] for job in added]
+    assert [label.rpartition(": ")[2] for label in labels] == ["duplicates"] * 2
+    assert (results.jobs["ran"], results.jobs["failed"]) == (2, 0)
     stored = json.loads((home / "expected.json").read_text())["rows"]
     assert all(old.items() <= new.items() for old, new in zip(stored, results.rows, strict=True))
 
@@ -74,7 +85,7 @@ def test_its_rows_stay_beside_those_of_a_later_command(home):
         judge = RELEASED["stored"]["judge table"]
         old = json.loads(manifest.read_text())["datasets"]["table"]["judge_job"]
         manifest.write_text(manifest.read_text().replace(old, judge))
-        mctg.bench(**the_stored_run(home), protocols="original", out=home / "run")
+        mctg.bench(**with_scorers(home), protocols="original", out=home / "run")
     rows = mctg.report(home / "run").results.rows
     assert {(row["method"], row["protocol"]) for row in rows} == {
         (m, p) for m in ("uncontrolled", "real-text") for p in ("acd", "original")

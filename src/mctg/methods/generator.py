@@ -24,12 +24,7 @@ from mctg.core.manifests import (
 from mctg.core.naming import naming_values
 from mctg.core.presets import Overrides, Preset, merge_overrides
 from mctg.core.settings import Settings
-from mctg.core.storage import (
-    MANIFEST,
-    PathLike,
-    atomic,
-    check_new_folder,
-)
+from mctg.core.storage import MANIFEST, PathLike, atomic, check_new_folder
 from mctg.data.corpus import Corpus
 from mctg.lm.device import seeded
 from mctg.lm.loading import WEIGHTS, load_tensors, save_tensors
@@ -40,6 +35,8 @@ from mctg.methods.drafts.filter import FILTER, DraftFilter
 from mctg.methods.recipe import Recipe
 from mctg.methods.registry import MethodRef
 from mctg.training.loop import Session
+
+_OPTIONAL_IN_VERSION_1 = {"in_place"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -229,5 +226,5 @@ def _field_of(folder: Path, name: str) -> Iterator[None]:
 
 def _check_whole(settings: Settings, stored: Mapping[str, Any]) -> None:
     """A default must not stand in for a setting that every release has stored."""
-    if lacking := naming_values(settings).keys() - stored.keys():
+    if lacking := naming_values(settings).keys() - stored.keys() - _OPTIONAL_IN_VERSION_1:
         raise MctgError(f"{min(lacking)} is missing. Restore the file from a copy.")

@@ -8,9 +8,7 @@ import huggingface_hub
 
 from mctg.core.errors import MctgError
 from mctg.core.hashing import digest
-from mctg.core.manifests import (
-    read_manifest,
-)
+from mctg.core.manifests import read_manifest
 from mctg.core.presets import Overrides, Preset
 from mctg.core.progress import log
 from mctg.core.settings import LoopSettings
