@@ -5,7 +5,8 @@ w_k . f(x) + b_k against real text. The text is natural if
 
     log sum over k of exp(w_k . f(x) + b_k) <= t,
 
-where t lets a set share of the real texts pass, and if no signal lies far outside real text's.
+and if f(x) is not far from real text's signals by the Mahalanobis distance. The second test catches
+junk that is like no corruption. The threshold t lets a set share of the real texts pass both.
 """
 
 import itertools
@@ -23,12 +24,14 @@ from mctg.scoring.contract import Scorer, ScorerSettings, Scores, Texts
 from mctg.scoring.natural.corruptions import Corruptions
 from mctg.scoring.natural.probes import Example, fit_probes, probe_signals
 from mctg.scoring.natural.signals import Reading, read_lines, surprise_signals, word_signals
+from mctg.scoring.natural.typography import count_pairs, typography_signals
 
 LEAST_TEXTS = 20
 _CONTEXT_TEXTS = 5
 _CORRUPTIONS_A_TEXT = 2
 _PRIOR = 0.6
-_OUTLIER = 3.0  # In standard deviations beyond the most extreme real text.
+_OUTLIERS = 0.2  # Of the real texts that may fail, the share that fail for their distance.
+_RIDGE = 0.03
 
 
 class NaturalSettings(ScorerSettings):
@@ -59,6 +62,7 @@ class Natural(Scorer[NaturalSettings]):
         self.state = {
             "context": real[:_CONTEXT_TEXTS],
             "common": sorted(corruptions.common),
+            "typography": count_pairs(real),
             "long_texts": 20 * sum(map(self._fills_window, map(len, tokens))) > len(tokens),
         }
         each = (1 + _CORRUPTIONS_A_TEXT) * sum(len(text) + 1 for text in tokens) / len(tokens)
@@ -83,7 +87,7 @@ class Natural(Scorer[NaturalSettings]):
         readings, _ = read_lines(self.model, self.state["context"], self._encode(lines))
         probed = [probe_signals(self.tensors, reading) for reading in readings]
         signals, fitted = self._signals(readings, probed), self.tensors
-        usual = ((fitted["lowest"] <= signals) & (signals <= fitted["highest"])).all(1)
+        usual = self._distance(signals) <= fitted["radius"]
         return (usual & (self._junk_odds(signals) <= fitted["threshold"])).tolist()
 
     def _encode(self, lines: Sequence[str]) -> list[list[int]]:
@@ -104,8 +108,10 @@ class Natural(Scorer[NaturalSettings]):
             # Where real texts outrun the limit too, a text that is cut off there is no fragment.
             cut_off = self.state["long_texts"] and self._fills_window(len(tokens))
             surprise = surprise_signals(reading, self.tensors["unigram"], cut_off)
-            words = word_signals(self.model.decode(tokens), len(tokens), common)
-            rows.append([*surprise, *words, *from_probes])
+            line = self.model.decode(tokens)
+            words = word_signals(line, len(tokens), common)
+            typography = typography_signals(line, self.state["typography"], cut_off)
+            rows.append([*surprise, *words, *typography, *from_probes])
         return torch.tensor(rows)
 
     def _fit_detector(self, signals: Tensor, labels: Tensor) -> None:
@@ -124,11 +130,24 @@ class Natural(Scorer[NaturalSettings]):
 
         optimiser.step(loss)
         self.tensors |= {"mean": mean, "deviation": deviation, "weight": weight.detach()}
-        self.tensors |= {
-            "threshold": self._junk_odds(real).quantile(self.settings.real_share),
-            "lowest": real.amin(0) - _OUTLIER * deviation,
-            "highest": real.amax(0) + _OUTLIER * deviation,
-        }
+        self._set_limits(real)
+
+    def _set_limits(self, real: Tensor) -> None:
+        count, failing = len(real), 1 - self.settings.real_share
+        covariance = (real / self.tensors["deviation"]).T.cov() + _RIDGE * torch.eye(real.shape[1])
+        self.tensors |= {"centre": real.mean(0), "precision": covariance.inverse()}
+        # A text that helped to fit the covariance seems nearer than a new one would. This is its
+        # distance with itself left out, by the Sherman-Morrison formula.
+        inside = self._distance(real)
+        apart = inside / (1 - inside / (count - 1)).clamp(min=1e-3)
+        radius = apart.quantile(1 - _OUTLIERS * failing)
+        odds = self._junk_odds(real[apart <= radius])
+        share = min(1, self.settings.real_share * count / len(odds))
+        self.tensors |= {"radius": radius, "threshold": odds.quantile(share)}
+
+    def _distance(self, signals: Tensor) -> Tensor:
+        offsets = (signals - self.tensors["centre"]) / self.tensors["deviation"]
+        return ((offsets @ self.tensors["precision"]) * offsets).sum(1)
 
     def _junk_odds(self, signals: Tensor) -> Tensor:
         standard = (signals - self.tensors["mean"]) / self.tensors["deviation"]
