@@ -36,6 +36,8 @@ class Method(nn.Module):
     """Settings that `build` and `fit` do not read. They can change without training again."""
     partial_combinations: ClassVar[bool] = False
     """Whether a request may leave an aspect open, with "" as its attribute."""
+    reads_descriptions: ClassVar[bool] = False
+    """Whether it is told attributes in words, and so can be asked for one that has no rows."""
     max_rows: ClassVar[int] = 4096
     """The most texts that are decoded together. The device's memory may allow fewer."""
 

@@ -10,6 +10,8 @@ from mctg.methods.joint import JointMethod
 class Ctrl(JointMethod):
     """Fine-tune the whole model on text that follows its attributes' names."""
 
+    reads_descriptions = True
+
     def build(self) -> None:
         self.backbone.requires_grad_(True)
 

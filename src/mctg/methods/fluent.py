@@ -52,6 +52,7 @@ class Fluent(JointMethod):
     Settings = FluentSettings
     decoding_settings = ("strength", "strengths", "memory", "plausible")
     partial_combinations = True
+    reads_descriptions = True
     max_rows = 128  # Each has a further row of the cache for every aspect.
 
     def build(self) -> None:
@@ -65,10 +66,13 @@ class Fluent(JointMethod):
         self.state["seen"] = [list(cell) for cell in corpus.cells]
         return super().fit(corpus, session)
 
-    def prefix(self, combinations: Sequence[Combination]) -> Prefix:
+    def prompt(self, combination: Combination) -> str:
         names = [aspect.replace("_", " ") for aspect in self.grid.aspects]
-        lines = [", ".join(map("{}: {}".format, names, self.grid.words(c))) for c in combinations]
-        return self.backbone.token_prefix(self.backbone.encode([f"{line}\n" for line in lines]))
+        return ", ".join(map("{}: {}".format, names, self.grid.words(combination))) + "\n"
+
+    def prefix(self, combinations: Sequence[Combination]) -> Prefix:
+        prompts = [self.prompt(combination) for combination in combinations]
+        return self.backbone.token_prefix(self.backbone.encode(prompts))
 
     def request_prefix(self, requests: Sequence[Request]) -> Prefix:
         prefix, rows = self.shared_prefix([self.completed(request) for request in requests])

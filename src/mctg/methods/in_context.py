@@ -14,7 +14,7 @@ from torch import Tensor
 from mctg.core.grid import Combination
 from mctg.core.settings import FrozenSettings, GenerationSettings
 from mctg.data.corpus import Corpus
-from mctg.lm import endpoint
+from mctg.lm.endpoint import Endpoint, check_url, client_library
 from mctg.lm.prefix import Prefix
 from mctg.lm.sampler import Request, Step
 from mctg.methods.base import Method
@@ -32,21 +32,28 @@ class InContextSettings(FrozenSettings):
     endpoint_model: str = Field("", description="the model to ask there")
     timeout: float = Field(60, gt=0, description="seconds a request")
     retries: int = Field(5, ge=0, description="further tries, with back-off")
+    concurrency: int = Field(16, ge=1, description="the most requests in flight")
+    rows_per_request: int = Field(20, ge=1, description="texts that `fill` asks for at a time")
 
     @model_validator(mode="after")
     def _endpoint_is_whole(self) -> Self:
         if bool(self.endpoint) != bool(self.endpoint_model):
             raise ValueError("give both endpoint and endpoint_model, or neither")
         if self.endpoint:
-            endpoint.check_url(self.endpoint)
+            check_url(self.endpoint)
         return self
+
+    def api(self) -> Endpoint:
+        where = (self.endpoint, self.endpoint_model)
+        return Endpoint(*where, self.timeout, self.retries, self.concurrency)
 
 
 class InContext(Method):
     """Prompt a local model or an API with demonstrations from the seen combinations."""
 
     Settings = InContextSettings
-    decoding_settings = ("timeout", "retries")
+    decoding_settings = ("timeout", "retries", "concurrency", "rows_per_request")
+    reads_descriptions = True
 
     def fit(self, corpus: Corpus, session: Session) -> None:
         rng = np.random.default_rng(session.seed)
@@ -93,16 +100,12 @@ class InContext(Method):
         if not settings.endpoint:
             return super().write(requests, generation)
         prompts = {c: self.prompt(c) for c in {request.combination for request in requests}}
-        api = endpoint.Endpoint(
-            settings.endpoint, settings.endpoint_model, settings.timeout, settings.retries
-        )
-        return api.write(
-            [prompts[request.combination] for request in requests], requests, generation
-        )
+        asked = [prompts[request.combination] for request in requests]
+        return list(settings.api().write(asked, requests, generation))
 
     def check(self, generation: GenerationSettings) -> None:
         if self.settings.endpoint:
-            endpoint.client_library()
+            client_library()
             return
         super().check(generation)
         first = tuple(names[0] for names in self.grid.aspects.values())
