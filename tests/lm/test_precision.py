@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import mctg
-from mctg.lm import device, int8, packing
+from mctg.lm import convolutions, device, int8, packing
 from mctg.lm.backbone import Backbone
 
 IDS = torch.arange(24).view(2, 12) * 7
@@ -42,6 +42,18 @@ def test_an_int8_row_does_not_depend_on_the_others(monkeypatch, levels):
     assert product(x[:1]).equal(product(x)[:1])
     exact = x @ weight.T + bias
     assert ((product(x) - exact).norm(dim=1) < 0.1 * exact.norm(dim=1)).all()
+
+
+@pytest.mark.skipif(not convolutions.PREFERRED, reason="this processor multiplies as usual")
+def test_no_number_of_rows_makes_onednn_rearrange_packed_weights(capfd):
+    weight = torch.linspace(-1, 1, 192 * 3072).view(192, 3072)
+    product = convolutions.float_product(weight, None, lambda x: x @ weight.T)
+    inputs = [weight[:rows] for rows in [*range(1, 70, 3), 64, 191]]
+    for x in inputs:
+        torch.testing.assert_close(product(x), x @ weight.T, rtol=1e-4, atol=1e-2)
+    with torch.backends.mkldnn.verbose(1):
+        assert [len(product(x)) for x in inputs] == [len(x) for x in inputs]
+    assert ",exec,cpu,reorder," not in capfd.readouterr().out
 
 
 def test_changed_weights_are_packed_again_and_unchanged_ones_are_not(backbone):

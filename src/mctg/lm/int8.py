@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from mctg.lm import convolutions
 from mctg.lm.kernels import CPU_FEATURES
 
 CALIBRATION_TEXT = (
@@ -33,22 +34,24 @@ class Int8Product:
         weight = weight / self.smoothing
         scale = weight.abs().amax(1).clamp(min=1e-12) / 127
         rounded = weight.div_(scale[:, None]).round_()
-        self.scale = scale / _INPUT_LEVELS
+        scale = scale / _INPUT_LEVELS
         # The kernel wants unsigned inputs, so they are raised, and its bias takes that out again.
         self.zero_point = torch.full_like(mean, _INPUT_LEVELS + 1.5)  # The half makes a cast round.
-        self.correction = -(_INPUT_LEVELS + 1) * rounded.sum(1) * self.scale
-        self.zeros = torch.zeros(len(weight), dtype=torch.long)
-        self.weight = torch.ops.onednn.qlinear_prepack(
-            rounded.to(torch.int8).contiguous(), [64, weight.shape[1]]
-        )
+        correction = -(_INPUT_LEVELS + 1) * rounded.sum(1) * scale
+        convolve = convolutions.PREFERRED and not HAS_VNNI
+        pack = convolutions.int8_product if convolve else _matrix_product
+        self.product = pack(rounded.to(torch.int8).contiguous(), scale, correction)
 
     def __call__(self, x: Tensor) -> Tensor:
         x = torch.addcmul(self.shift, x, self.smoothing)
         largest = x.abs().amax(-1, keepdim=True).clamp_(min=1e-12)
         torch.addcmul(self.zero_point, x, largest.reciprocal(), value=_INPUT_LEVELS, out=x)
-        product = torch.ops.onednn.qlinear_pointwise.default(
-            *(x.short().byte(), 1.0, 0),
-            *(self.weight, self.scale, self.zeros, self.correction),
-            *(1.0, 0, torch.float32, "none", [], ""),
-        )
+        product = self.product(x.short().byte())
         return torch.addcmul(self.bias, product, largest, out=product)
+
+
+def _matrix_product(weight: Tensor, scale: Tensor, bias: Tensor) -> convolutions.Product:
+    packed = torch.ops.onednn.qlinear_prepack(weight, [convolutions.TYPICAL_ROWS, weight.shape[1]])
+    zeros = torch.zeros(len(weight), dtype=torch.long)
+    rest = (1.0, 0, packed, scale, zeros, bias, 1.0, 0, torch.float32, "none", [], "")
+    return lambda x: torch.ops.onednn.qlinear_pointwise.default(x, *rest)

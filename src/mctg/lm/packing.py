@@ -18,16 +18,16 @@ from torch.nn import functional
 
 from mctg.core.errors import MctgError
 from mctg.core.progress import log
+from mctg.lm import convolutions
+from mctg.lm.convolutions import Product
 from mctg.lm.device import has_bfloat16
 from mctg.lm.int8 import Int8Product
 from mctg.lm.kernels import HAS_ONEDNN, Conv1D, Linear
 
 Layer = Linear | Conv1D
-Product = Callable[[Tensor], Tensor]
 
 # Layers that are given the same input, so that one product serves them all.
 _FUSED = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
-_TYPICAL_ROWS = 64
 
 
 class PackedWeights:
@@ -129,10 +129,16 @@ def _pack(
             product = Int8Product(weight, bias, typical[layers[0]])
         elif precision == "bfloat16" and layers[0] is model.get_output_embeddings():
             product = _centred(weight, bias)
+        elif precision == "float32" and convolutions.PREFERRED:
+            product = convolutions.float_product(weight, bias, partial(_unpacked, layers))
         else:
             product = _product(weight, bias, getattr(torch, precision))
         packed.append(_Group(layers, product))
     return packed
+
+
+def _unpacked(layers: Sequence[Any], x: Tensor) -> Tensor:
+    return torch.cat([type(layer).forward(layer, x) for layer in layers], -1)
 
 
 def _bias(layer: Layer) -> Tensor:
@@ -147,7 +153,7 @@ def _product(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Product
         weight.is_cpu and HAS_ONEDNN and (dtype == torch.float32 or has_bfloat16(weight.device))
     ):
         return lambda x: functional.linear(x.to(dtype), weight, bias).float()
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, convolutions.TYPICAL_ROWS)
     kernel = torch.ops.mkldnn._linear_pointwise.default
     return lambda x: kernel(x.to(dtype), packed, bias, "none", [], "").float()
 
@@ -189,7 +195,7 @@ def _warn_if_slow(groups: Sequence[_Group], precision: str, rows: int) -> None:
         return time.perf_counter() - started
 
     def unpacked(group: _Group, x: Tensor) -> Tensor:
-        return [layer.forward(x) for layer in group.layers][-1]
+        return _unpacked(group.layers, x)
 
     if not sampled:
         return
