@@ -1,14 +1,30 @@
+import math
 import re
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 import mctg
-from mctg.cli.options import Data, Device, Json, Overwrite, PresetName, Reading, Seed, Tuning, pairs
+from mctg.cli.options import (
+    Data,
+    DefaultedPreset,
+    Device,
+    Json,
+    Overwrite,
+    Reading,
+    Seed,
+    Tuning,
+    pairs,
+)
 from mctg.cli.output import cell_name, print_json, print_table, say
+from mctg.core.errors import MctgError
 from mctg.core.progress import log
 from mctg.reporting.table import Table, percent
+
+if TYPE_CHECKING:
+    from mctg.workflows.filling import Filled
 
 _CELLS = "ASPECT=ATTRIBUTE[,...]"
 _COUNTS = ("had", "tried", "rejected", "duplicates", "written", "shortfall")
@@ -20,16 +36,50 @@ def _patterns(entries: list[str] | None, flag: str) -> list[dict[str, str]]:
     return [pairs(re.split(r",(?=[^,=]+=)", entry), flag, example) for entry in entries or ()]
 
 
+def _new_attributes(entries: list[str], reading: Reading) -> tuple[dict[str, Any], Reading]:
+    """A new attribute's words may come from --describe, which the table must then not be given."""
+    new: dict[str, dict[str, str]] = {}
+    described = list(reading.describe or ())
+    for entry in entries:
+        label, _, words = entry.partition(":")
+        [(aspect, attribute)] = pairs([label], "--new", "topic=trains:train journeys").items()
+        for own in [d for d in described if d.casefold().startswith(f"{label}:".casefold())]:
+            described.remove(own)
+            words = own.partition(":")[2]
+        new.setdefault(aspect, {})[attribute] = words
+    return new, replace(reading, describe=described)
+
+
 def command(
     data: Data,
     *,
     per_cell: Annotated[int, Option(help="Bring each cell up to this many texts.")],
-    out: Annotated[Path, Option(help="A file for the new rows; its ending picks the format.")],
+    out: Annotated[
+        Path | None, Option(help="A file for the new rows; its ending picks the format.")
+    ] = None,
+    method: Annotated[
+        str | None,
+        Option(help="The writer: a method (fluent), file.py:Class, or a saved generator."),
+    ] = None,
     only: Annotated[list[str] | None, Option(metavar=_CELLS, help="Fill only such cells.")] = None,
     skip: Annotated[list[str] | None, Option(metavar=_CELLS, help="Leave such cells.")] = None,
+    new: Annotated[
+        list[str] | None,
+        Option(metavar="ASPECT=ATTRIBUTE[:WORDS]", help="An attribute that has no rows yet."),
+    ] = None,
     tries: Annotated[int, Option(help="Most candidates for each text that is needed.")] = 10,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show the cells, a prompt and the cost, and stop.")
+    ] = False,
+    rehearse: Annotated[
+        bool, Option("--rehearse", help="Measure the writer on cells that the table has.")
+    ] = False,
+    max_requests: Annotated[int | None, Option(help="The most requests to an endpoint.")] = None,
+    max_total_tokens: Annotated[
+        int | None, Option(help="The most tokens, of prompts and replies, at an endpoint.")
+    ] = None,
     overwrite: Overwrite = False,
-    preset: PresetName = "small",
+    preset: DefaultedPreset = None,
     seed: Seed = 0,
     device: Device = "auto",
     as_json: Json = False,
@@ -37,6 +87,9 @@ def command(
     tuning: Tuning,
 ) -> None:
     """Write texts for a table's empty and thin cells."""
+    if out is None and not (dry_run or rehearse):
+        raise MctgError("Name a file for the new rows with --out, as in --out new.csv.")
+    attributes, reading = _new_attributes(new or [], reading)
     filled = mctg.fill(
         reading.load(data),
         per_cell,
@@ -49,35 +102,69 @@ def command(
         options=tuning.overrides(),
         seed=seed,
         device=device,
+        method=method,
+        new=attributes,
+        dry_run=dry_run,
+        rehearse=rehearse,
+        max_requests=max_requests,
+        max_total_tokens=max_total_tokens,
     )
-    if short := sum(cell["shortfall"] for cell in filled.cells):
-        log.warning(f"{short} text(s) short. Raise --tries, or add a few real rows to those cells.")
+    if not dry_run and (short := sum(cell["shortfall"] for cell in filled.cells)):
+        fix = "The cap was reached. Raise it" if filled.capped else "Raise --tries"
+        again = f" and run the command again{' with --overwrite' * bool(filled.rows)}"
+        again += ", which goes on from here" * bool(out)
+        log.warning(f"{short} text(s) short. {fix}{again}.")
     if as_json:
-        print_json(
-            {
-                "out": str(out) if filled.rows else None,
-                "rows": len(filled.rows),
-                "cells": filled.cells,
-            }
-        )
+        found = {name: getattr(filled, name) for name in ("cells", "method", "usage", "estimate")}
+        written = {"out": str(out) if filled.rows else None, "rows": len(filled.rows)}
+        print_json(written | found | (filled.rehearsal or {}))
+    elif filled.estimate:
+        _print_estimate(filled.cells, filled.estimate)
     elif filled.cells:
-        rows = [
-            [
-                cell_name(c["attributes"]),
-                *(str(c[name]) for name in _COUNTS),
-                percent(c["written"] / c["tried"]),
-            ]
-            for c in filled.cells
+        _print_outcome(filled, out)
+
+
+def _print_estimate(cells: list[dict[str, Any]], estimate: dict[str, Any]) -> None:
+    rows = [[cell_name(c["attributes"]), str(c["had"]), str(c["shortfall"])] for c in cells]
+    print_table(Table("Cells", ["Cell", "Has", "Needs"], rows, 1))
+    if estimate["prompt"]:
+        say(f"\nA sample prompt:\n\n{estimate['prompt'].rstrip()}")
+    else:
+        say("\nThis method has no prompt in words. It is given each cell's attributes.")
+    if "seconds" in estimate:
+        cost = f"{math.ceil(estimate['seconds'] / 60):,} minute(s) on this machine"
+    else:
+        cost = f"{estimate['requests']:,} requests and {estimate['tokens']:,} tokens"
+    say(f"\nA rough estimate is {cost}. Nothing was trained, sent or written.")
+
+
+def _print_outcome(filled: "Filled", out: Path | None) -> None:
+    rows = [
+        [
+            cell_name(c["attributes"]),
+            *(str(c[name]) for name in _COUNTS),
+            percent(c["written"] / c["tried"] if c["tried"] else None),
         ]
-        caption = (
-            "Yield is the share of candidates that the filter kept. It is not an accuracy: the "
-            "filter makes mistakes too, so read some of the texts before you rely on them."
-        )
-        print_table(
-            Table("Cells", ["Cell", *map(str.capitalize, _COUNTS), "Yield, %"], rows, 1, caption)
-        )
-        say(
-            f"\nWrote {len(filled.rows)} model-written rows to {out}."
-            if filled.rows
-            else "\nNo file was written."
-        )
+        for c in filled.cells
+    ]
+    caption = (
+        "Yield is the share of candidates that the filter kept. It is not an accuracy: the "
+        "filter makes mistakes too, so read some of the texts before you rely on them."
+    )
+    header = ["Cell", *map(str.capitalize, _COUNTS), "Yield, %"]
+    print_table(Table("Hidden cells" if filled.rehearsal else "Cells", header, rows, 1, caption))
+    say()
+    if filled.usage:
+        say(f"Used {filled.usage['requests']:,} requests and {filled.usage['tokens']:,} tokens.")
+    if found := filled.rehearsal:
+        if found["worth"] is not None:
+            low, high = found["worth_interval"]
+            say(
+                f"The rows' worth is {found['worth']:.2f}, with a 95% interval from {low:.2f} to "
+                f"{high:.2f}. Real rows have 1, and oversampling {found['oversampling_worth']:.2f}."
+            )
+        say(found["verdict"])
+    elif filled.rows:
+        say(f"Wrote {len(filled.rows)} model-written rows to {out}. Read them with `mctg review`.")
+    else:
+        say("No file was written.")

@@ -19,6 +19,10 @@ Data = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
 PresetName = Annotated[str, Option("--preset", help="quick, small, modern or paper.")]
+DefaultedPreset = Annotated[
+    str | None,
+    Option("--preset", help="quick, small, modern or paper; fluent's default is modern."),
+]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the --out file if it exists.")]
 Trust = Annotated[bool, Option("--trust", help="Let a hub generator run a plug-in or call an API.")]

@@ -1,8 +1,10 @@
 """Progress bars and messages. They go to standard error, so standard output can hold JSON."""
 
 import logging
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -38,3 +40,28 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
     finally:
         if bar.live.is_started:
             bar.stop()
+
+
+@contextmanager
+def progress_of_each(
+    totals: Mapping[str, int],
+) -> Iterator[Callable[[Mapping[str, int], bool], None]]:
+    """Yield a function that takes how much of each part is done, and logs a line for each part that
+    moved, with the time left. Its second argument is false for work that an earlier run did, which
+    says nothing of the pace."""
+    started, before, inherited = time.monotonic(), dict.fromkeys(totals, 0), 0
+
+    def show(done: Mapping[str, int], fresh: bool) -> None:
+        nonlocal started, inherited
+        done = {name: min(done[name], total) for name, total in totals.items()}
+        if not fresh:
+            started, inherited = time.monotonic(), sum(done.values())
+        elif (made := sum(done.values()) - inherited) > 0:
+            pace = (time.monotonic() - started) / made
+            left = timedelta(seconds=round(pace * (sum(totals.values()) - sum(done.values()))))
+            for name in (name for name in totals if done[name] != before[name]):
+                log.info(f"  {name}: {done[name]}/{totals[name]} good candidates")
+            log.info(f"  {sum(done.values())}/{sum(totals.values())} in all, about {left} left")
+        before.update(done)
+
+    yield show

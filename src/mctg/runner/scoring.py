@@ -8,16 +8,14 @@ from typing import Any
 from mctg.core.errors import MctgError
 from mctg.core.storage import json_lines, read_json_lines, write_text
 from mctg.lm.device import seeded
-from mctg.lm.loading import WEIGHTS, load_tensors, save_tensors
 from mctg.protocols.split import Split
 from mctg.runner.folder import SCORES, VALUES, job_result, read_values
 from mctg.runner.job import Job, Place
 from mctg.runner.jobs import TEXTS, MeasureJudge, TrainJudge
 from mctg.scoring.contract import Reference, Scorer, Scores, Texts
+from mctg.scoring.fitted import restore_fit, save_fit
 from mctg.scoring.registry import ScorerRecipe, checked_scores
 from mctg.scoring.scorer import perplexity_identity
-
-_STATE = "state.json"
 
 
 def _score_sides(place: Place, split: Split, score: Callable[[Texts], Scores]) -> None:
@@ -60,8 +58,7 @@ class FitScorer(Job):
         scorer = self.recipe.build(self.reference, place.device)
         with seeded(0):
             scorer.fit()
-        save_tensors(place.out / WEIGHTS, scorer.tensors)
-        write_text(place.out / _STATE, json_lines([scorer.state]))
+        save_fit(scorer, place.out)
         return {}
 
 
@@ -95,8 +92,7 @@ class ApplyScorer(Job):
         recipe = self.scorer.recipe
         scorer = recipe.build(self.scorer.reference, place.device)
         if fitted := place.inputs.get("scorer"):
-            scorer.tensors = load_tensors(fitted / WEIGHTS)
-            [scorer.state] = read_json_lines(fitted / _STATE)
+            restore_fit(scorer, fitted)
         with seeded(0):
             _score_sides(place, self.split, lambda t: checked_scores(recipe.name, scorer, t))
         return {}

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from mctg.scoring.intervals import Estimate, RunKey, Z, interval
 
-_LEAST_TESTS = 20
+LEAST_TESTS = 20
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def worth(runs: Mapping[RunKey, Gains]) -> dict[str, Any]:
     probes["rows"] = sum(run.rows for run in runs.values())
     room = means["real"] - means["none"]
     noise = Z * fmean(math.sqrt(run.covariance[1][1]) for run in runs.values())
-    if (tests := sum(run.tests for run in runs.values())) < _LEAST_TESTS:
+    if (tests := sum(run.tests for run in runs.values())) < LEAST_TESTS:
         return no_worth(f"{tests} real text(s) of the unseen combinations are too few to test on")
     if room <= noise:
         reason = (

@@ -71,13 +71,14 @@ class Worth(Scorer[WorthSettings]):
         withheld = self.reference.withheld
         written = Corpus.build(withheld.grid, texts.texts, texts.combinations)
         counts = written.counts & withheld.counts
+        return {"gains": asdict(self.gains(drawn(written, counts), drawn(withheld, counts)))}
+
+    def gains(self, added: Corpus, real: Corpus) -> Gains:
+        """What the `added` rows teach, beside as many `real` ones."""
         seen = self._rows(self._seen, self.tensors["seen"])
         test = self._rows(self._test, self.tensors["test"])
-        filled, real = (
-            _hits([seen, self._rows(_drawn(added, counts))], test) for added in (written, withheld)
-        )
-        gains = Gains.of(np.array(self.state["none"]), filled, real, counts.total())
-        return {"gains": asdict(gains)}
+        filled, bound = (_hits([seen, self._rows(rows)], test) for rows in (added, real))
+        return Gains.of(np.array(self.state["none"]), filled, bound, len(real))
 
     def _obstacle(self) -> str | None:
         if not self._test:
@@ -132,7 +133,7 @@ def _shuffled_cells(corpus: Corpus) -> list[list[int]]:
     return [rng.sample(sorted(rows, key=by_text), len(rows)) for rows in cells]
 
 
-def _drawn(corpus: Corpus, counts: dict[tuple[str, ...], int]) -> Corpus:
+def drawn(corpus: Corpus, counts: dict[tuple[str, ...], int]) -> Corpus:
     cells = zip(corpus.cells, _shuffled_cells(corpus))
     return corpus.take(row for cell, rows in cells for row in rows[: counts.get(cell, 0)])
 

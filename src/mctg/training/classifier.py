@@ -135,12 +135,16 @@ class Classifier(nn.Module):
         return self
 
     @torch.no_grad()
+    def logits(self, texts: Sequence[str]) -> Sequence[Tensor]:
+        """For each aspect, [text, attribute]."""
+        logits: Tensor = self.head(self.encoder(self.encoder.tokenize(texts)))
+        return logits.split(self.grid.shape, 1)
+
     def predict(self, texts: Sequence[str]) -> list[Combination]:
         if not texts:
             return []
-        logits = self.head(self.encoder(self.encoder.tokenize(texts)))
         columns = [
             [names[i] for i in part.argmax(1).tolist()]
-            for names, part in zip(self.grid.aspects.values(), logits.split(self.grid.shape, 1))
+            for names, part in zip(self.grid.aspects.values(), self.logits(texts))
         ]
         return list(zip(*columns))

@@ -1,53 +1,37 @@
 """`mctg.fill`: write texts for a table's empty and thin cells."""
 
-import math
-import re
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from mctg.core.errors import MctgError, require_at_least
-from mctg.core.grid import Combination
-from mctg.core.presets import Overrides, Preset
+from mctg.core.grid import Combination, Grid
+from mctg.core.presets import SECTIONS, Overrides, Preset, merge_overrides
 from mctg.core.progress import log
-from mctg.core.storage import PathLike
-from mctg.data.dataset import Dataset, as_dataset
-from mctg.data.similar import NearDuplicates
-from mctg.data.writing import check_table_path, write_table
-from mctg.lm.loading import ModelRef
-from mctg.lm.sampler import Request
-from mctg.methods.generator import Generator, fit_generator
+from mctg.core.storage import PathLike, check_writable, remove
+from mctg.data.corpus import Corpus
+from mctg.data.dataset import as_dataset
+from mctg.data.writing import check_table_path
+from mctg.filling.cells import Cell, Pattern, chosen, short_cells, with_new
+from mctg.filling.estimate import estimate
+from mctg.filling.job import Job
+from mctg.filling.language import language_warning
+from mctg.filling.output import check_not_input, new_rows, write_rows
+from mctg.filling.rehearsal import Rehearsal
+from mctg.filling.writers import Caps
+from mctg.lm.device import pick_device
+from mctg.methods.default import default_method, default_preset
+from mctg.methods.generator import Generator
 from mctg.methods.recipe import recipes
+from mctg.methods.registry import META, registered
 from mctg.protocols.diagnostics import undetermined
-from mctg.training.classifier import Classifier
-from mctg.training.loop import Session
+from mctg.runner import reference
+from mctg.workflows.generating import load_generator
 
-MARKER = "generated"
-MAX_NEW_ROWS = 1_000_000
-_LEAST_TRIES = 32
-
-Pattern = Mapping[str, Any]
-
-
-@dataclass
-class _Cell:
-    had: int
-    needed: int
-    budget: int
-    texts: list[str] = field(default_factory=list)
-    tried: int = 0
-    rejected: int = 0
-    duplicates: int = 0
-
-    @property
-    def shortfall(self) -> int:
-        return self.needed - len(self.texts)
-
-    def next_samples(self) -> range:
-        """About as many more as its yield so far says that it will take."""
-        expected = math.ceil(self.shortfall * (self.tried + 3) / (len(self.texts) + 2))
-        return range(self.tried, min(self.budget, self.tried + expected))
+# A request for many rows takes longer, and has room for more examples, than one for a single text.
+_FOR_AN_ENDPOINT = {"in-context.timeout": 600, "in-context.shots": 24}
 
 
 @dataclass(frozen=True)
@@ -56,6 +40,14 @@ class Filled:
 
     rows: list[dict[str, Any]] = field(repr=False)
     cells: list[dict[str, Any]]
+    method: str | None = None
+    usage: dict[str, int] | None = None
+    """The requests and tokens that an endpoint took."""
+    capped: bool = False
+    estimate: dict[str, Any] | None = None
+    """Of a dry run: a sample prompt, and seconds or else requests and tokens."""
+    rehearsal: dict[str, Any] | None = None
+    """Of a rehearsal: `worth` with its interval, and a verdict."""
 
 
 def fill(
@@ -67,134 +59,144 @@ def fill(
     only: Sequence[Pattern] = (),
     skip: Sequence[Pattern] = (),
     tries: int = 10,
-    preset: str = "small",
+    preset: str | None = None,
     options: Overrides | None = None,
     seed: int = 0,
     device: str = "auto",
+    method: Generator | PathLike | None = None,
+    new: Mapping[str, Mapping[str, str]] | None = None,
+    dry_run: bool = False,
+    rehearse: bool = False,
+    max_requests: int | None = None,
+    max_total_tokens: int | None = None,
 ) -> Filled:
-    """Bring every cell up to `per_cell` texts, trying at most `tries` candidates for each new one.
+    """Bring every cell up to `per_cell` texts, trying about `tries` candidates at most for each.
 
-    `only` and `skip` are lists of {aspect: attribute}; one may name just some aspects. A candidate
-    is kept if a classifier trained on the rows gives it its cell's labels and it is no
-    near-duplicate. The ending of `out` picks its format.
+    `method` is a method's name, a plug-in or a saved generator. `only` and `skip` are lists of
+    {aspect: attribute}; one may name just some aspects. `new` adds attributes that have no rows, as
+    {aspect: {attribute: description}}. The ending of `out` picks its format, and with `out` an
+    interrupted call goes on when repeated. `dry_run` and `rehearse` write no rows.
     """
+    caps = {"max_requests": max_requests, "max_total_tokens": max_total_tokens}
     require_at_least(1, per_cell=per_cell, tries=tries)
+    require_at_least(1, **{name: cap for name, cap in caps.items() if cap is not None})
     dataset = as_dataset(data)
-    corpus, grid = dataset.corpus, dataset.grid
-    if out is not None:
-        _check_not_input(Path(out), dataset)
+    corpus, grid = dataset.corpus, with_new(dataset.grid, new or {})
+    if out is not None and rehearse:
+        check_writable(Path(out))
+    elif out is not None:
+        check_not_input(Path(out), dataset)
         check_table_path(Path(out), overwrite)
-    cells = {
-        c: _Cell(corpus.counts[c], needed, max(_LEAST_TRIES, tries * needed))
-        for c in _chosen(dataset, only, skip)
-        if (needed := per_cell - corpus.counts[c]) > 0
-    }
-    if (total := sum(cell.needed for cell in cells.values())) > MAX_NEW_ROWS:
-        raise MctgError(
-            f"That is {total:,} new texts; the limit is {MAX_NEW_ROWS:,}. Lower --per-cell, or "
-            "choose cells with --only."
-        )
-    if not cells:
+    cells = short_cells(corpus, chosen(grid, only, skip), per_cell, tries)
+    if rehearsal := Rehearsal.of(corpus, per_cell, tries, seed) if rehearse else None:
+        corpus, grid, cells = rehearsal.seen, dataset.grid, rehearsal.cells
+    elif not cells:
         log.warning(f"Every chosen cell already has {per_cell} texts, so nothing was written.")
         return Filled([], [])
-    layers = Preset.load(preset, options)
-    recipe, encoder = recipes(["compose"], layers)["compose"], ModelRef.resolve(layers.judge.model)
-    open_cells = set(undetermined(grid, corpus.cells, list(cells)))
-    if open_cells:
+    job = _job(method, preset, options, seed, device, Caps(max_requests, max_total_tokens))
+    if rehearsal and job.saved and (known := set(job.saved.seen) & set(cells)):
+        raise MctgError(
+            f"The saved generator has trained on {'/'.join(min(known))}, which a rehearsal must "
+            f"hide from it. Rehearse its method instead: --method {job.recipe.method.name}."
+        )
+    job.check(corpus.grid, grid, cells)
+    _warn(job, corpus, grid, cells)
+    name = job.recipe.method.name
+    if dry_run:
+        cost = estimate(job, replace(corpus, grid=grid), cells)
+        return Filled([], _report(corpus, grid, cells), name, estimate=cost)
+
+    total = sum(cell.needed for cell in cells.values())
+    log.info(f"Writing {total:,} texts for {len(cells)} {'hidden ' * rehearse}cell(s) with {name}.")
+    kind = "rehearsal" if rehearse else "unfinished"
+    folder = None if out is None else Path(out).with_name(f".{Path(out).name}.{kind}")
+    if rehearsal:
+        found, outcome = rehearsal.run(job, folder)
+        rows = []
+    else:
+        found, outcome = None, job.run(corpus, grid, cells, folder)
+        if (rows := new_rows(dataset, cells)) and out is not None:
+            write_rows(Path(out), dataset, grid, cells)
+    if folder and all(len(cell.texts) == cell.needed for cell in cells.values()):
+        remove(folder)
+    return Filled(
+        rows, _report(corpus, grid, cells), name, outcome.usage, outcome.capped, None, found
+    )
+
+
+def _job(
+    method: Generator | PathLike | None,
+    preset: str | None,
+    options: Overrides | None,
+    seed: int,
+    device: str,
+    caps: Caps,
+) -> Job:
+    pick_device(device)
+    given = merge_overrides(options)
+    if method is None:
+        method = "in-context" if "endpoint" in given else default_method(given)
+    if isinstance(method, Generator) or _is_saved(os.fspath(method)):
+        saved = method if isinstance(method, Generator) else load_generator(method, device=device)
+        saved = saved.with_options(_decoding_options(saved, given))
+        return Job(saved.recipe, saved, Preset.load(preset or "small", given), seed, device, caps)
+    if (name := os.fspath(method)) in reference.DESCRIPTIONS:
+        raise MctgError(f"{name} is a reference row of `bench`. Name a method that writes text.")
+    layers = Preset.load(preset or default_preset(name), given)
+    job = Job(recipes([name], layers)[name], None, layers, seed, device, caps)
+    if job.api:
+        layers = Preset(merge_overrides(layers.defaults, _FOR_AN_ENDPOINT), layers.overrides)
+        return replace(job, recipe=recipes([name], layers)[name], preset=layers)
+    return job
+
+
+def _is_saved(method: str) -> bool:
+    """A method's name wins over a folder of that name, which `./` can still reach."""
+    if method in registered() or method.removeprefix(META) in registered():
+        return False
+    return Path(method).expanduser().is_dir() or ("/" in method and ":" not in method)
+
+
+def _decoding_options(saved: Generator, given: Mapping[str, Any]) -> dict[str, Any]:
+    fixed = saved.recipe.settings.keys() - saved.recipe.decoding().keys()
+    if unread := sorted(given.keys() & fixed):
+        log.warning(f"The generator is trained already, so it ignores {', '.join(unread)}.")
+    for_checks = set(SECTIONS) - {"generation"}
+    return {name: value for name, value in given.items() if name not in fixed | for_checks}
+
+
+def _warn(job: Job, corpus: Corpus, grid: Grid, cells: Mapping[Combination, Cell]) -> None:
+    for aspect, attribute in grid.attributes():
+        if attribute not in corpus.grid.aspects[aspect]:
+            log.warning(
+                f"The table has no row with {aspect}={attribute}, so the filter could not check "
+                "that label. Read those rows before you use them."
+            )
+    checked = [cell for cell in cells if not _unchecked(corpus, grid, cell)]
+    if checked and (open_cells := undetermined(grid, corpus.cells, checked)):
         log.warning(
             f"The rows at hand do not determine {len(open_cells)} of the cells to fill, so both "
             "the texts and their check are less sure there. `mctg inspect` says what to collect."
         )
-    log.info(f"Writing {total:,} texts for {len(cells)} cell(s).")
-    generator = fit_generator(recipe, corpus, Session(seed), device)
-    classifier = Classifier.fit(
-        corpus, encoder, layers.judge, Session(seed), device, for_holes=True
-    )
-    _collect(cells, generator, classifier, NearDuplicates(corpus.texts), seed)
+    reader = job.check_models().reader
+    if warning := language_warning(corpus.texts, reader if job.api else job.recipe.reader().model):
+        log.warning(f"It only checks the endpoint's rows, but {warning}" if job.api else warning)
+    for warning in [] if job.saved else job.recipe.warnings(corpus.cells):
+        log.warning(warning)
 
-    rows = _rows(dataset, cells)
-    if out is not None and rows:
-        write_table(Path(out), list(rows[0]), rows)
-    report = [
+
+def _unchecked(corpus: Corpus, grid: Grid, cell: Combination) -> list[str]:
+    return [name for name, a in grid.named(cell).items() if a not in corpus.grid.aspects[name]]
+
+
+def _report(corpus: Corpus, grid: Grid, cells: Mapping[Combination, Cell]) -> list[dict[str, Any]]:
+    open_cells = set(undetermined(grid, corpus.cells, list(cells)))
+    return [
         {
             "attributes": grid.named(combination),
-            **{name: getattr(cell, name) for name in ("had", "tried", "rejected", "duplicates")},
-            "written": len(cell.texts),
-            "shortfall": cell.shortfall,
+            **cell.to_json(),
             "determined": combination not in open_cells,
+            "unchecked": _unchecked(corpus, grid, combination),
         }
         for combination, cell in cells.items()
-    ]
-    return Filled(rows, report)
-
-
-def _check_not_input(out: Path, dataset: Dataset) -> None:
-    source = dataset.path
-    inputs = [] if source is None else source.glob("*.jsonl") if source.is_dir() else [source]
-    if out.exists() and any(out.samefile(path) for path in inputs):
-        raise MctgError(f"{out} is the input, which is never changed. Give --out another name.")
-
-
-def _chosen(
-    dataset: Dataset, only: Sequence[Pattern], skip: Sequence[Pattern]
-) -> list[Combination]:
-    grid = dataset.grid
-    wanted, unwanted = ([grid.resolve(p).items() for p in patterns] for patterns in (only, skip))
-    chosen = [
-        combination
-        for combination in grid.combinations()
-        if (not wanted or any(p <= grid.named(combination).items() for p in wanted))
-        and not any(p <= grid.named(combination).items() for p in unwanted)
-    ]
-    if not chosen:
-        raise MctgError("--only and --skip leave no cell to fill. Loosen them.")
-    return chosen
-
-
-def _collect(
-    cells: Mapping[Combination, _Cell],
-    generator: Generator,
-    classifier: Classifier,
-    known: NearDuplicates,
-    seed: int,
-) -> None:
-    while requests := [
-        Request(c, "", i, seed) for c, cell in cells.items() for i in cell.next_samples()
-    ]:
-        texts = [_tidy(text, generator) for text in generator.write(requests)]
-        for request, text, verdict in zip(requests, texts, classifier.predict(texts)):
-            cell = cells[request.combination]
-            if not cell.shortfall:
-                continue
-            cell.tried += 1
-            if not text or verdict != request.combination:
-                cell.rejected += 1
-            elif known.add_if_new(text):
-                cell.texts.append(text)
-            else:
-                cell.duplicates += 1
-
-
-def _tidy(text: str, generator: Generator) -> str:
-    """A text that ran into the length limit goes back to its last sentence end. One that splits a
-    character between tokens becomes empty."""
-    [tokens] = generator.method.backbone.encode([text])
-    if len(tokens) >= generator.recipe.generation.max_tokens:
-        whole = re.match(r".*(?:[.!?](?=\s|$)|[\u3002\uff01\uff1f])", text, re.DOTALL)
-        text = whole[0] if whole else text.rstrip("\N{REPLACEMENT CHARACTER}")
-    return "" if "\N{REPLACEMENT CHARACTER}" in text else text.strip()
-
-
-def _rows(dataset: Dataset, cells: Mapping[Combination, _Cell]) -> list[dict[str, Any]]:
-    columns, marker = dataset.columns, MARKER
-    while marker in {
-        name.casefold() for name in columns.header if name != marker or name not in columns.ignored
-    }:
-        marker += "_by_mctg"
-    return [
-        dict.fromkeys(columns.header)
-        | {aspect: dataset.written_as[aspect][a] for aspect, a in zip(columns.aspects, combination)}
-        | {columns.text: text, marker: True}
-        for combination, cell in cells.items()
-        for text in cell.texts
     ]

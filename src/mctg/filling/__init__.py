@@ -1,0 +1,1 @@
+"""The parts of `fill`: writers propose candidates for cells, and checks decide which are kept."""

@@ -1,0 +1,113 @@
+"""What a candidate must pass: the labels of its cell, and a likeness to text that people write."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from mctg.core.grid import Combination
+from mctg.core.hashing import digest
+from mctg.core.settings import JudgeSettings
+from mctg.core.storage import atomic
+from mctg.data.corpus import Corpus
+from mctg.lm.loading import ModelRef, load_tensors, save_tensors
+from mctg.scoring.contract import Reference, Scorer, Texts
+from mctg.scoring.fitted import restore_fit, save_fit
+from mctg.scoring.registry import ScorerRecipe
+from mctg.training.classifier import Classifier, Encoder
+from mctg.training.loop import Session
+
+Fault = Literal["mislabelled", "unnatural"] | None
+Candidate = tuple[str, Combination]
+
+_VETO = 0.05
+
+
+@dataclass(frozen=True)
+class CheckModels:
+    judge: JudgeSettings
+    encoder: ModelRef
+    natural: ScorerRecipe
+    reader: ModelRef
+    """The language model through which `natural` reads."""
+    max_tokens: int
+
+
+@dataclass
+class Checks:
+    """Both checks learn from the table alone, and only once there is a candidate to check."""
+
+    corpus: Corpus
+    models: CheckModels
+    lenient: bool
+    """A strong writer knows more than the table does, so doubt is no reason to drop its rows."""
+    seed: int
+    device: str
+    folder: Path | None
+
+    def faults(self, candidates: Sequence[Candidate]) -> list[Fault]:
+        right = self._rightly_labelled(candidates) if candidates else []
+        natural = self._natural([text for (text, _), kept in zip(candidates, right) if kept])
+        return [
+            "mislabelled" if not kept else "unnatural" if natural[text] is False else None
+            for (text, _), kept in zip(candidates, right)
+        ]
+
+    def _rightly_labelled(self, candidates: Sequence[Candidate]) -> list[bool]:
+        """An attribute that the table lacks cannot be checked, and passes."""
+        texts, known = [text for text, _ in candidates], list(self.corpus.grid.aspects.values())
+        if not self.lenient:
+            return [
+                all(a == b or a not in names for a, b, names in zip(asked, found, known))
+                for (_, asked), found in zip(candidates, self._classifier.predict(texts))
+            ]
+        odds = [
+            (part - part.amax(1, keepdim=True)).exp() for part in self._classifier.logits(texts)
+        ]
+        return [
+            all(
+                a not in names or own[row, names.index(a)] >= _VETO
+                for a, names, own in zip(asked, known, odds)
+            )
+            for row, (_, asked) in enumerate(candidates)
+        ]
+
+    def _natural(self, texts: Sequence[str]) -> Mapping[str, bool | None]:
+        if not texts or not self.models.natural.settings["enabled"]:
+            return dict.fromkeys(texts)
+        verdicts: Any = self._scorer.score(Texts(texts, [()] * len(texts)))["natural"]
+        return dict(zip(texts, verdicts))
+
+    @cached_property
+    def _classifier(self) -> Classifier:
+        settings, ref = self.models.judge, self.models.encoder
+        path = self._stored("classifier", settings.model_dump(), asdict(ref), self.seed)
+        if path and path.exists():
+            encoder = Encoder.pretrained(ref, settings.max_tokens, self.device)
+            classifier = Classifier(encoder, self.corpus.grid)
+            classifier.load_state_dict(load_tensors(path))
+            return classifier.eval()
+        session = Session(self.seed, path and path.with_name(f"{path.name}.checkpoints"))
+        classifier = Classifier.fit(self.corpus, ref, settings, session, self.device, True)
+        if path:
+            save_tensors(path, classifier.state_dict())
+        return classifier
+
+    @cached_property
+    def _scorer(self) -> Scorer[Any]:
+        recipe, reader, tokens = self.models.natural, self.models.reader, self.models.max_tokens
+        real = self.corpus
+        scorer = recipe.build(Reference(real, real, real, None, reader, tokens), self.device)
+        path = self._stored("natural", recipe.identity(), asdict(reader), tokens)
+        if path and path.exists():
+            restore_fit(scorer, path)
+            return scorer
+        scorer.fit()
+        if path:
+            with atomic(path) as scratch:
+                save_fit(scorer, scratch)
+        return scorer
+
+    def _stored(self, name: str, *identity: object) -> Path | None:
+        return self.folder and self.folder / f"{name}-{digest(self.corpus.digest, *identity)}"

@@ -1,0 +1,84 @@
+"""Ask a writer for candidates, round after round, until each cell has enough good ones."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+
+from mctg.core.grid import Combination
+from mctg.core.progress import progress_of_each
+from mctg.data.corpus import Corpus
+from mctg.data.similar import NearDuplicates
+from mctg.filling.cells import Cell
+from mctg.filling.checks import Checks
+from mctg.filling.journal import Ask, Journal
+from mctg.filling.variety import varied_first
+from mctg.filling.writers import Writer
+
+_ASKS_A_ROUND = 96
+_HOPELESS_REPLIES = 8
+
+Cells = Mapping[Combination, Cell]
+
+
+def pool_size(cell: Cell, writer: Writer) -> int:
+    return min(cell.budget, math.ceil(cell.needed * writer.surplus))
+
+
+def collect(cells: Cells, writer: Writer, checks: Checks, real: Corpus, journal: Journal) -> bool:
+    """Fill `cells`, and say whether a cap stopped the writer.
+
+    What is asked depends only on earlier answers, so a run that resumes from its journal goes the
+    same way as one that was never stopped.
+    """
+    known, capped = NearDuplicates(real.texts), False
+    totals = {"/".join(c): pool_size(cell, writer) for c, cell in cells.items()}
+    with progress_of_each(totals) as show:
+        while not capped and (asks := _next_round(cells, writer)):
+            if fresh := [ask for ask in asks if ask not in journal.answers]:
+                writer.answer(fresh, journal)
+            answered = [ask for ask in asks if ask in journal.answers]
+            capped = len(answered) < len(asks)
+            _sort_out(answered, cells, checks, known, journal)
+            show({"/".join(c): len(cell.passed) for c, cell in cells.items()}, bool(fresh))
+    own = real.rows_by_combination()
+    for combination, cell in cells.items():
+        had = [real.texts[row] for row in own.get(combination, [])]
+        cell.passed = varied_first(cell.passed, cell.needed, had)
+    return capped
+
+
+def _next_round(cells: Cells, writer: Writer) -> list[Ask]:
+    each = ([(c, cell.asked + i) for i in range(_asks(cell, writer))] for c, cell in cells.items())
+    return [ask for turn in zip_longest(*each) for ask in turn if ask][:_ASKS_A_ROUND]
+
+
+def _asks(cell: Cell, writer: Writer) -> int:
+    """About as many more as the cell's yield so far says that it will take."""
+    lacking, allowed = pool_size(cell, writer) - len(cell.passed), cell.budget - cell.candidates
+    if lacking <= 0 or allowed <= 0 or _HOPELESS_REPLIES <= cell.empty_replies == cell.asked:
+        return 0
+    good_an_ask = (len(cell.passed) + 0.8 * writer.texts_an_ask) / (cell.asked + 1)
+    texts_an_ask = (cell.candidates + writer.texts_an_ask) / (cell.asked + 1)
+    return min(_ASKS_A_ROUND, math.ceil(min(lacking / good_an_ask, allowed / texts_an_ask)))
+
+
+def _sort_out(
+    asks: Sequence[Ask], cells: Cells, checks: Checks, known: NearDuplicates, journal: Journal
+) -> None:
+    candidates = []
+    for ask in asks:
+        cell, texts = cells[ask[0]], journal.answers[ask].texts
+        cell.asked += 1
+        if not texts:
+            cell.empty_replies += 1
+        candidates += [(text, ask[0]) for text in texts]
+    for (text, combination), fault in zip(candidates, checks.faults(candidates)):
+        cell = cells[combination]
+        if fault == "mislabelled":
+            cell.mislabelled += 1
+        elif fault == "unnatural":
+            cell.unnatural += 1
+        elif known.add_if_new(text):
+            cell.passed.append(text)
+        else:
+            cell.duplicates += 1

@@ -1,0 +1,84 @@
+"""What a chat model is asked. Each request shows other real rows and suggests another angle."""
+
+import json
+import random
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import zip_longest
+
+from mctg.core.grid import Combination
+from mctg.core.hashing import derive_seed
+from mctg.data.corpus import Corpus
+
+_LONGEST_EXAMPLE = 1500  # Characters.
+_ANGLES = (
+    "Cover the things that such texts most often say.",
+    "Bring in subjects that suit these labels and that no example mentions.",
+    "Give each text concrete details of its own, such as names, places or numbers.",
+    "Write as many different people would, from terse to talkative.",
+    "Let the labels show through what is said, without naming them.",
+    "Think of less common situations that still clearly have these labels.",
+    "Begin each text differently, and vary the structure of the sentences.",
+    "Make about half as short as the shortest examples, and half as long as the longest.",
+)
+
+
+class Prompts:
+    def __init__(self, corpus: Corpus, shots: int, seed: int) -> None:
+        self.corpus, self.grid, self.shots, self.seed = corpus, corpus.grid, shots, seed
+
+    def prompt(self, wanted: Combination, turn: int, count: int) -> str:
+        """The `turn`-th request for `count` texts of a cell."""
+        angles = random.Random(derive_seed(self.seed, wanted)).sample(_ANGLES, len(_ANGLES))
+        shown = self._examples(wanted, random.Random(derive_seed(self.seed, wanted, turn)))
+        blocks = [
+            "\n".join([self._labels(cell), *(self._quoted(text) for text in texts)])
+            for cell, texts in shown.items()
+        ]
+        opening = "You are adding rows to a table of labelled texts."
+        return "\n\n".join(
+            [
+                f"{opening} Here are real rows, under their labels." if blocks else opening,
+                *blocks,
+                f"Write {count} new text{'s' if count > 1 else ''} with exactly these labels:\n"
+                + self._labels(wanted),
+                "Every text must fit every one of those labels, and read like a real row in its "
+                "language, voice, length and spelling. Do not copy or merely reword an example. "
+                f"{angles[turn % len(angles)]} "
+                "Reply with a JSON array of strings and nothing else.",
+            ]
+        )
+
+    def _examples(self, wanted: Combination, rng: random.Random) -> dict[Combination, list[str]]:
+        """The cell's own rows, and those of the nearest cells with each of its attributes, fill
+        most of the places. The nearest cell comes last."""
+        cells = rng.sample(self.corpus.cells, len(self.corpus.cells))
+        cells.sort(key=lambda cell: sum(map(str.__ne__, cell, wanted)))
+        carriers = [
+            [cell for cell in cells if cell[i] == attribute and cell != wanted]
+            for i, attribute in enumerate(wanted)
+        ]
+        own = [wanted] if wanted in self._rows else []
+        by_turns = [cell for turn in zip_longest(*carriers) for cell in turn if cell]
+        near = list(dict.fromkeys([*own, *by_turns, *cells]))[: 2 * len(wanted) + len(own)]
+        drawn = {c: rng.sample(self._rows[c], min(self.shots, len(self._rows[c]))) for c in near}
+        turns = zip_longest(*drawn.values())
+        rows = {*[row for turn in turns for row in turn if row is not None][: self.shots]}
+        shown = {c: [self.corpus.texts[r] for r in drawn[c] if r in rows] for c in reversed(near)}
+        return {cell: texts for cell, texts in shown.items() if texts}
+
+    @cached_property
+    def _rows(self) -> dict[Combination, list[int]]:
+        return self.corpus.rows_by_combination()
+
+    def _labels(self, combination: Sequence[str]) -> str:
+        return "; ".join(
+            f"{aspect}: {name}" + (f" ({words})" if words != name else "")
+            for aspect, name, words in zip(
+                self.grid.aspects, combination, self.grid.words(tuple(combination))
+            )
+        )
+
+    @staticmethod
+    def _quoted(text: str) -> str:
+        return json.dumps(text[:_LONGEST_EXAMPLE], ensure_ascii=False)

@@ -1,0 +1,119 @@
+"""Hide cells that a table has, fill them, and measure the new rows against the hidden ones.
+
+The measure is the scorer `worth`. Its probe starts from a frozen encoder and is tested on real
+labels, so the checks that chose the rows have no say in it.
+"""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from mctg.core.errors import MctgError
+from mctg.core.grid import Combination
+from mctg.data.corpus import Corpus
+from mctg.filling.cells import Cell
+from mctg.filling.job import Job, Outcome
+from mctg.scoring.contract import Reference
+from mctg.scoring.gains import LEAST_TESTS, no_worth, worth
+from mctg.scoring.registry import ScorerRecipe
+from mctg.scoring.worth import Worth, drawn
+
+_MOST_HIDDEN = 3
+_MOST_ROWS_A_CELL = 60
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    seen: Corpus
+    """What the writer and the checks may read."""
+    real: Corpus
+    """The hidden rows that the written ones are compared with."""
+    test: Corpus
+    cells: dict[Combination, Cell]
+
+    @classmethod
+    def of(cls, corpus: Corpus, per_cell: int, tries: int, seed: int) -> Self:
+        hidden = _cells_to_hide(corpus, seed)
+        rows = min(per_cell, _MOST_ROWS_A_CELL)
+        share = max(0.5, 1 - rows * len(hidden) / max(1, len(corpus.only(hidden))))
+        real, test = corpus.only(hidden).divide(share, seed)
+        # A row in the group of a test text, such as another edit of it, would give it away.
+        tested = set(test.groups)
+        pairs = enumerate(zip(corpus.combinations, corpus.groups))
+        seen = corpus.take(row for row, (c, g) in pairs if c not in hidden and g not in tested)
+        if len(test) < LEAST_TESTS or not _has_every_attribute(corpus, seen.cells):
+            raise MctgError(
+                f"This table is too thin to rehearse on. That takes cells with {2 * LEAST_TESTS} "
+                "rows between them whose attributes all occur in other cells too. Add rows, or "
+                "leave out --rehearse and read the written rows with `mctg review`."
+            )
+        cells = {c: Cell.short_of(0, min(rows, real.counts[c]), tries) for c in real.cells}
+        return cls(seen, real, test, cells)
+
+    def run(self, job: Job, folder: Path | None) -> tuple[dict[str, Any], Outcome]:
+        encoder, tokens = job.check_models().encoder, job.recipe.generation.max_tokens
+        reference = Reference(self.test, self.seen, self.real, encoder, None, tokens)
+        scorer = ScorerRecipe.resolve("worth", job.preset).build(reference, job.device)
+        assert isinstance(scorer, Worth)
+        outcome = job.run(self.seen, self.seen.grid, self.cells, folder)
+        pairs = [(text, c) for c, cell in self.cells.items() for text in cell.texts]
+        if not pairs:
+            found = no_worth("the writer wrote no row that passed the checks")
+            return found | {"oversampling_worth": None, "verdict": _verdict(found)}, outcome
+        written = Corpus.build(self.seen.grid, [t for t, _ in pairs], [c for _, c in pairs])
+        scorer.fit()
+        real, repeated = drawn(self.real, written.counts), self._oversampled(written, job.seed)
+        found, baseline = (worth({("", 0): scorer.gains(a, real)}) for a in (written, repeated))
+        return found | {
+            "oversampling_worth": baseline["worth"],
+            "verdict": _verdict(found),
+        }, outcome
+
+    def _oversampled(self, written: Corpus, seed: int) -> Corpus:
+        """An empty cell has no rows to repeat, so the nearest cells' are, with their labels."""
+        rng, rows = random.Random(seed), []
+        for cell, count in written.counts.items():
+            apart = [sum(map(str.__ne__, c, cell)) for c in self.seen.combinations]
+            least = min(apart)
+            rows += rng.choices([row for row, n in enumerate(apart) if n == least], k=count)
+        return self.seen.take(rows)
+
+
+def _cells_to_hide(corpus: Corpus, seed: int) -> list[Combination]:
+    """Up to a third of the cells: full ones, which share as few attributes as they can."""
+    left = random.Random(seed).sample(corpus.cells, len(corpus.cells))
+    hidden: list[Combination] = []
+
+    def merit(cell: Combination) -> tuple[int, int]:
+        shared = sum(a == b for other in hidden for a, b in zip(cell, other))
+        return min(corpus.counts[cell], 2 * LEAST_TESTS), -shared
+
+    for _ in range(max(1, min(_MOST_HIDDEN, len(left) // 3))):
+        spare = [c for c in left if _has_every_attribute(corpus, [d for d in left if d != c])]
+        if spare:
+            hidden.append(max(spare, key=merit))
+            left.remove(hidden[-1])
+    return hidden
+
+
+def _has_every_attribute(corpus: Corpus, cells: Sequence[Combination]) -> bool:
+    return tuple(len(set(column)) for column in zip(*cells)) == corpus.grid.shape
+
+
+def _verdict(found: dict[str, Any]) -> str:
+    if found["worth"] is None:
+        return f"The rehearsal cannot say that filling helps: {found['worth_reason']}."
+    low, high = found["worth_interval"]
+    if low > 0:
+        return (
+            f"Filling helps: the written rows taught about {found['worth']:.0%} of what as many "
+            "real rows did."
+        )
+    if high < 0:
+        return "Filling does harm: a classifier was worse with the written rows than without."
+    return (
+        "It is unclear whether filling helps, since the interval includes zero. Try a stronger "
+        "writer, or collect real rows."
+    )
