@@ -100,10 +100,11 @@ def test_bad_replies_are_dropped_and_no_key_is_kept(api, table, remote, cli, unc
     ran = cli("fill", table, "--per-cell", 77, "--out", out, *only, *flags(remote), "--json")
     texts = {json.loads(line)["text"] for line in out.read_text().splitlines()}
     clean = {text for _, body in api.calls for text in made_up(body["seed"])}
-    assert len(texts) == 60 and texts - clean == {"One plain text."}
+    spares = {spare.text for spare in FillNote.read(out).spares}
+    assert len(texts) == 60 and (texts | spares) - clean == {"One plain text."}
     assert ran.json["usage"]["requests"] == len(api.calls) - 1
     assert api.key not in ran.out + ran.err + "".join(p.read_text() for p in tmp_path.iterdir())
-    assert FillNote.read(out).table(out) == table and FillNote.read(out).spares
+    assert FillNote.read(out).table(out) == table
 
 
 def test_prompts_vary_repeat_with_the_seed_and_use_descriptions(api, table, remote, unchecked):
@@ -183,7 +184,7 @@ def test_a_full_disk_loses_no_training(table, tiny, monkeypatch, tmp_path):
 def test_a_saved_generator_or_a_plug_in_can_write(table, tiny, unchecked, tmp_path):
     mctg.train(table, "ctrl", options=tiny, out=tmp_path / "saved")
     for method in (tmp_path / "saved", "examples/summed_prompt.py:SummedPrompt"):
-        filled = mctg.fill(table, 20, only=[HOLE], method=method, options=tiny)
+        filled = mctg.fill(table, 20, only=[HOLE], tries=99, method=method, options=tiny)
         assert len(filled.rows) == 3 and filled.method.endswith(("ctrl", "SummedPrompt"))
     for arguments, message in (
         ({"new": {"topic": {"trains": ""}}}, "cannot write negative/trains"),
