@@ -6,6 +6,9 @@ rates in the seen cells, how naming an attribute moves the backbone's logit for 
 tokens that the backbone finds similar mark. That sets a Gaussian prior on its effects, and the
 learnt terms are replaced by their posterior mean given their sums on the seen combinations. Those
 sums do not change, so neither does any combination that they determine.
+
+With e the learnt effects, A e their sums on the seen combinations, and N(m, S) the prior, the new
+effects are m + S A' (A S A')^-1 A (e - m).
 """
 
 from collections.abc import Sequence
