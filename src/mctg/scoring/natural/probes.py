@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from mctg.scoring.natural.signals import Reading, peaks
 
+STEERED = "steered"
 _FOLDS = 5
 _RIDGE = 3000
 _AFTERMATH = 5
@@ -61,10 +62,15 @@ def _inputs(probes: dict[str, Tensor], states: Tensor) -> Tensor:
 
 def _labels(example: Example, reading: Reading, real: Reading) -> Tensor:
     """[position, probe]: 0 for sound, 1 for spoilt, -1 for no label. The probes ask whether the
-    text has just gone wrong, whether it began wrongly, and whether it is wrong as a whole."""
-    labels = torch.full((len(reading.targets), 3), -1.0)
+    text has just gone wrong, whether it began wrongly, whether it is wrong as a whole, and
+    whether a steered model is writing it."""
+    labels = torch.full((len(reading.targets), 4), -1.0)
     if example.kind is None:
         labels[1:, 0], labels[1 : 1 + _AFTERMATH, 1] = 0, 0
+        labels[1:, 3] = 0
+    elif example.kind == STEERED:
+        labels[_AFTERMATH:, 3] = 1
+        return labels
     else:
         pairs = zip(reading.targets.tolist(), real.targets.tolist())
         same = next((place for place, (a, b) in enumerate(pairs) if a != b), len(labels))
@@ -75,4 +81,5 @@ def _labels(example: Example, reading: Reading, real: Reading) -> Tensor:
 
 def _summary(outputs: Tensor) -> list[float]:
     broken, opening = outputs[1:, 0], outputs[1 : 1 + _AFTERMATH, 1]
-    return [*peaks(broken), float(broken[-1]), *peaks(opening), float(outputs[-1, 2])]
+    edits = [*peaks(broken), float(broken[-1]), *peaks(opening), float(outputs[-1, 2])]
+    return [*edits, *peaks(outputs[1:, 3]), float(outputs[1:, 3].sum() / len(outputs) ** 0.5)]

@@ -22,13 +22,15 @@ from torch.nn import functional
 from mctg.lm.backbone import Backbone
 from mctg.scoring.contract import Scorer, ScorerSettings, Scores, Texts
 from mctg.scoring.natural.corruptions import Corruptions
-from mctg.scoring.natural.probes import Example, fit_probes, probe_signals
+from mctg.scoring.natural.probes import STEERED, Example, fit_probes, probe_signals
 from mctg.scoring.natural.signals import Reading, read_lines, surprise_signals, word_signals
+from mctg.scoring.natural.steering import over_steered
 from mctg.scoring.natural.typography import count_pairs, typography_signals
 
 LEAST_TEXTS = 20
 _CONTEXT_TEXTS = 5
 _CORRUPTIONS_A_TEXT = 2
+_TEXTS_A_STEERED_ONE = 2
 _PRIOR = 0.6
 _OUTLIERS = 0.2  # Of the real texts that may fail, the share that fail for their distance.
 _RIDGE = 0.03
@@ -68,6 +70,14 @@ class Natural(Scorer[NaturalSettings]):
         each = (1 + _CORRUPTIONS_A_TEXT) * sum(len(text) + 1 for text in tokens) / len(tokens)
         count = max(LEAST_TEXTS, round(self.settings.max_positions / each))
         examples = _examples(real[_CONTEXT_TEXTS:][:count], count, corruptions)
+        steered = over_steered(
+            self.model,
+            self.state["context"],
+            real[_CONTEXT_TEXTS:],
+            corruptions.common,
+            min(count // _TEXTS_A_STEERED_ONE, len(real) - _CONTEXT_TEXTS),
+        )
+        examples += [Example(STEERED, source, text) for source, text in enumerate(steered) if text]
         texts = [example.text for example in examples]
         readings, unigram = read_lines(self.model, self.state["context"], self._encode(texts))
         probes, probed = fit_probes(examples, readings)

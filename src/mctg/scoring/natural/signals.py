@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from mctg.core.progress import progress
 from mctg.lm.backbone import Backbone
 from mctg.lm.batching import Tokens, by_length
 from mctg.lm.device import has_bfloat16
+from mctg.lm.prefix import Prefix
 from mctg.scoring.natural.corruptions import bare
 
 _PASS_POSITIONS = 400
@@ -34,21 +36,26 @@ class Reading:
     """[position, width], from an early middle layer."""
 
 
+def context_prefix(model: Backbone, context: Sequence[str]) -> tuple[Prefix, int]:
+    """Real lines, which show the model the corpus's style, and the token that ends a line."""
+    line_break = model.encode(["\n"])[0][-1]
+    lines = model.encode(context, _CONTEXT_TOKENS)
+    return model.token_prefix([[t for line in lines for t in (*line, line_break)]]), line_break
+
+
+def reading_precision(model: Backbone) -> Literal["float32", "bfloat16"]:
+    return "bfloat16" if has_bfloat16(model.device) else "float32"
+
+
 @torch.no_grad()
 def read_lines(
     model: Backbone, context: Sequence[str], texts: Sequence[Tokens]
 ) -> tuple[list[Reading], Tensor]:
-    """A reading of each text, and the model's mean prediction over them all.
-
-    The real lines in `context` show the model the corpus's style, and that a text ends its line.
-    """
-    line_break = model.encode(["\n"])[0][-1]
-    lines = model.encode(context, _CONTEXT_TOKENS)
-    prefix = model.token_prefix([[token for line in lines for token in (*line, line_break)]])
+    """A reading of each text, and the model's mean prediction over them all."""
+    prefix, line_break = context_prefix(model, context)
     found: dict[int, Reading] = {}
     sums = torch.zeros(())
-    precision = "bfloat16" if has_bfloat16(model.device) else "float32"
-    with model.decoding(precision), progress("naturalness", len(texts)) as advance:
+    with model.decoding(reading_precision(model)), progress("naturalness", len(texts)) as advance:
         for rows in by_length([len(text) + 1 for text in texts], _PASS_POSITIONS):
             some = [texts[row] for row in rows]
             output, mask = model.read(prefix.select([0] * len(rows)), some, layers=True)
