@@ -63,18 +63,27 @@ def parse_options(entries: Iterable[str] | None) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Reading:
+class FileReading:
+    sheet: Annotated[str | None, _in("Data", "A workbook's sheet, or a data set's split.")] = None
+    encoding: Annotated[str | None, _in("Data", "A text file's encoding.")] = None
+    delimiter: Annotated[str | None, _in("Data", "A text file's separator.")] = None
+    header: Annotated[int | None, _in("Data", "The header's row, or 0 if there is none.")] = None
+
+
+@dataclass(frozen=True)
+class Reading(FileReading):
     text: Annotated[str | None, _in("Data", "The column that holds the text.")] = None
     aspect: Annotated[list[str] | None, _in("Data", "A column of labels. Repeatable.")] = None
     group: Annotated[str | None, _in("Data", "A column whose rows must stay together.")] = None
     describe: Annotated[
         list[str] | None, _in("Data", "Words for a label: topic=opener:hotels.")
     ] = None
-    sheet: Annotated[str | None, _in("Data", "The sheet of a workbook.")] = None
-    encoding: Annotated[str | None, _in("Data", "A text file's encoding.")] = None
-    delimiter: Annotated[str | None, _in("Data", "A text file's separator.")] = None
 
     def load(self, data: str) -> "mctg.Dataset":
+        return mctg.load(data, **self.arguments())
+
+    def arguments(self) -> dict[str, Any]:
+        """The keyword arguments of `mctg.load`."""
         described: dict[str, dict[str, str]] = {}
         for entry in self.describe or ():
             aspect, _, rest = entry.partition("=")
@@ -82,16 +91,9 @@ class Reading:
             if not colon:
                 raise MctgError(f"Cannot read --describe {entry!r}. Write ASPECT=ATTRIBUTE:WORDS.")
             described.setdefault(aspect, {})[attribute] = words
-        return mctg.load(
-            data,
-            text=self.text,
-            aspects=self.aspect or (),
-            group=self.group,
-            describe=described,
-            sheet=self.sheet,
-            encoding=self.encoding,
-            delimiter=self.delimiter,
-        )
+        arguments = dataclasses.asdict(self)
+        del arguments["aspect"]
+        return arguments | {"aspects": self.aspect or (), "describe": described}
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import mctg
-from mctg.cli.options import Json
+from mctg.cli.options import FileReading, Json
 from mctg.cli.output import print_json, print_table, say
 from mctg.core.progress import log
 
@@ -35,13 +36,11 @@ def command(
         list[str] | None, _read("One rater's filled sheet. Repeatable.", metavar="[NAME=]FILE")
     ] = None,
     drop: Annotated[str | None, _read("Take a rater out of the report.", metavar="NAME")] = None,
-    sheet: Annotated[str | None, _read("The sheet of a workbook.")] = None,
-    encoding: Annotated[str | None, _read("A text file's encoding.")] = None,
-    delimiter: Annotated[str | None, _read("A text file's separator.")] = None,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace the --out file, or a rater's earlier answers.")
     ] = False,
     as_json: Json = False,
+    reading: FileReading,
 ) -> None:
     """Export a blind sheet of a run's texts for people to rate, or read filled sheets back."""
     from mctg.reporting.rating.tables import rating_tables
@@ -56,10 +55,8 @@ def command(
         seed=seed,
         read=[_named(entry) for entry in read] if read else None,
         drop=drop,
-        sheet=sheet,
-        encoding=encoding,
-        delimiter=delimiter,
         overwrite=overwrite,
+        **asdict(reading),
     )
     if as_json:
         written = rating.sheet and str(rating.sheet)

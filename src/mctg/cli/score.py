@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import mctg
-from mctg.cli.options import Device, Json, PresetName
+from mctg.cli.options import Device, Json, PresetName, Reading
 from mctg.cli.output import print_json, print_table
 from mctg.reporting.table import Table, number, percent
 
@@ -17,20 +17,20 @@ def command(
         str | None, Option(metavar="DATA", help="Real text, for naturalness and copies.")
     ] = None,
     perplexity_model: Annotated[str | None, Option(help="Instead of the preset's.")] = None,
-    text: Annotated[str | None, Option(help="The key of the text, if not text or review.")] = None,
     preset: PresetName = "small",
     device: Device = "auto",
     as_json: Json = False,
+    reading: Reading,
 ) -> None:
     """Score texts from any tool."""
     scores = mctg.score(
         file,
         judge,
-        text=text,
         reference=reference,
         perplexity_model=perplexity_model,
         preset=preset,
         device=device,
+        **reading.arguments(),
     )
     if as_json:
         print_json(scores)

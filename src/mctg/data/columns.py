@@ -1,21 +1,29 @@
-"""Tell which column is the text and which are aspects, and tidy their labels."""
+"""Tell which column is the text and which are aspects."""
 
+import itertools
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from mctg.core.errors import MctgError
 from mctg.core.grid import match_name
-from mctg.data.table import Table, Typed
+from mctg.data.cells import TEXT_NAMES, NotText, is_list
+from mctg.data.labels import attribute_key
+from mctg.data.table import Table
 
 MAX_ATTRIBUTES = 200
 MAX_GUESSED_ATTRIBUTES = 20
 MAX_TEXT_CHARACTERS = 100_000
 
-_TEXT_NAMES = ("text", "review")
-_BOOKKEEPING = re.compile(r"(.*[ _])?id|idx|index|unnamed: \d+|__index_level_\d+__|generated")
+_BOOKKEEPING = re.compile(
+    r"(.*[ _])?(id|date|timestamp|split|fold)|idx|index|generated|annotator|lead_time"
+    r"|(created|updated|modified|submitted)[ _]?(at|on|by)?"
+    r"|unnamed: \d+|level_\d+|__index_level_\d+__"
+)
+_BOOKKEEPING_VALUE = re.compile(
+    r"train(ing)?|test|dev|val(idation)?|eval|(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})\b.*"
+)
 
 
 @dataclass(frozen=True)
@@ -32,46 +40,14 @@ class Columns:
         return [name for name in self.header if name not in (self.text, self.group, *self.aspects)]
 
 
-def label_key(label: str) -> str:
-    """The form in which two labels count as the same: `Yes ` is `yes`, and `1.0` is `1`."""
-    key = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
-    if re.fullmatch(r"-?\d(\.\d+)?e\+\d\d", key) and float(key).is_integer():
-        return str(int(float(key)))
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", key)
-
-
-def spellings(labels: Iterable[str]) -> dict[str, str]:
-    """For each non-empty label as written, the commonest way that it is written."""
-    counts = Counter(labels)
-    tidy: Counter[str] = Counter()
-    for label, count in counts.items():
-        whole_number = re.fullmatch(r"-?\d+", label_key(label))
-        tidy[label_key(label) if whole_number else " ".join(label.split())] += count
-    best = {label_key(name): name for name in sorted(tidy, key=lambda name: (tidy[name], name))}
-    return {label: best[label_key(label)] for label in counts if label_key(label)}
-
-
-def written_forms(labels: Iterable[str], attributes: Iterable[str]) -> dict[str, object]:
-    """For each attribute, the commonest cell that stands for it, with its own type."""
-    cells = {label_key(cell): cell for cell, _ in reversed(Counter(labels).most_common())}
-    found = {attribute: cells[label_key(attribute)] for attribute in attributes}
-    return {a: cell.value if isinstance(cell, Typed) else cell.strip() for a, cell in found.items()}
-
-
 def find_text_column(table: Table, text: str | None = None) -> str:
-    if text is not None:
-        return match_name("column", text, table.columns)
-    prose = [name for name, values in table.columns.items() if _is_prose(values)]
-    for wanted in _TEXT_NAMES:
-        for name in prose or table.columns:
-            if name.casefold() == wanted:
-                return name
-    if len(prose) == 1:
-        return prose[0]
-    raise MctgError(
-        f"Cannot tell which column of {table.source} holds the text. Pass --text with one of: "
-        f"{', '.join(prose or table.columns)}."
-    )
+    text = _guess_text(table) if text is None else match_name("column", text, table.columns)
+    if _holds_lists(table.columns[text]):
+        raise MctgError(
+            f"The column {text!r} of {table.source} holds lists or binary data, not text. Join "
+            "each row's tokens or messages into one string, or name another column with --text."
+        )
+    return text
 
 
 def choose_columns(
@@ -80,11 +56,8 @@ def choose_columns(
     """Take the user's word for each role, and guess the rest."""
     text = find_text_column(table, text)
     group = group and match_name("column", group, table.columns)
-    chosen = [match_name("column", name, table.columns) for name in aspects] or [
-        name
-        for name, values in table.columns.items()
-        if name not in (text, group) and _looks_like_aspect(name, values)
-    ]
+    chosen = [match_name("column", name, table.columns) for name in aspects]
+    chosen = chosen or _guess_aspects(table, [n for n in table.columns if n not in (text, group)])
     if not chosen:
         raise MctgError(
             f"No column of {table.source} looks like an aspect (2 to {MAX_GUESSED_ATTRIBUTES} "
@@ -94,11 +67,10 @@ def choose_columns(
         if count > 1:
             raise MctgError(f"The column {name!r} is named twice among --text, --aspect, --group.")
     for name in chosen:
-        count = _distinct(table.columns[name])
-        if count > MAX_ATTRIBUTES:
+        if _distinct(table.columns[name], MAX_ATTRIBUTES) > MAX_ATTRIBUTES:
             raise MctgError(
-                f"The column {name!r} has {count:,} different values, so it is free text or an "
-                f"id; an aspect has at most {MAX_ATTRIBUTES}. Leave it out of --aspect."
+                f"The column {name!r} has over {MAX_ATTRIBUTES} different values, so it is free "
+                "text or an id, and no aspect. Leave it out of --aspect."
             )
         if name == "text":
             raise MctgError("An aspect cannot be called 'text': outputs need that key. Rename it.")
@@ -111,25 +83,85 @@ def choose_columns(
     return Columns(tuple(table.columns), text, tuple(chosen), group)
 
 
-def _distinct(values: Iterable[str]) -> int:
-    return len({label_key(value) for value in set(values)} - {""})
+def _guess_text(table: Table) -> str:
+    columns = table.columns
+    lists = [name for name, values in columns.items() if _holds_lists(values)]
+    prose = [name for name, values in columns.items() if name not in lists and _is_prose(values)]
+    prose = [name for name in prose if name not in table.parents] or prose
+    named = [name for wanted in TEXT_NAMES for name in columns if name.casefold() == wanted]
+    # A name outweighs another column's sentences, unless it heads ids or one-word labels.
+    credible = [
+        name
+        for name in named
+        if _mostly(columns[name], lambda v: not re.fullmatch(r"\S*\d\S*", v))
+        and (_mostly(columns[name], lambda v: " " in v) or not _has_labels(columns[name]))
+    ]
+    if found := [name for name in named if name in prose] or credible:
+        return found[0]
+    if len(candidates := prose or named[:1] or lists) == 1:
+        return candidates[0]
+    raise MctgError(
+        f"Cannot tell which column of {table.source} holds the text. Pass --text with one of: "
+        f"{', '.join(prose or columns)}."
+    )
+
+
+def _guess_aspects(table: Table, names: Sequence[str]) -> list[str]:
+    # The unnamed columns that come first are a frame's index.
+    index = list(itertools.takewhile(lambda name: name.startswith("(column "), table.columns))
+    found = [
+        name
+        for name in names
+        if name not in index
+        and not _BOOKKEEPING.fullmatch(name.casefold())
+        and _has_labels(table.columns[name])
+        and not all(_BOOKKEEPING_VALUE.fullmatch(v.casefold()) for v in _sample(table.columns[name]))
+    ]
+    # An object that also holds ids or free text is a record of where the row came from.
+    metadata = {
+        parent
+        for name, parent in table.parents.items()
+        if name in names and _distinct(table.columns[name], 1) > 1 and name not in found
+    }
+    return [name for name in found if table.parents.get(name) not in metadata] or found
+
+
+def _sample(values: Sequence[str]) -> list[str]:
+    return [v.strip() for v in values[:: max(1, len(values) // 1000)] if v.strip()]
+
+
+def _mostly(values: Sequence[str], test: Callable[[str], object]) -> bool:
+    sample = _sample(values)
+    return 2 * sum(bool(test(value)) for value in sample) > len(sample)
+
+
+def _distinct(values: Iterable[str], limit: int) -> int:
+    """The number of different labels, counted no further than one past `limit`."""
+    written: set[str] = set()
+    keys = {""}
+    for value in values:
+        if value not in written and len(keys) <= limit + 1:
+            written.add(value)
+            keys.add(attribute_key(value))
+    return len(keys) - 1
+
+
+def _holds_lists(values: Sequence[str]) -> bool:
+    return any(isinstance(value, NotText) for value in values) or _mostly(values, is_list)
 
 
 def _is_prose(values: Sequence[str]) -> bool:
-    sample = [v.strip() for v in values[:: max(1, len(values) // 1000)] if v.strip()]
-    # Scripts that put no spaces between words still fill a sentence with letters beyond Latin.
-    wordy = sum(
-        (len(v.split()) >= 3 and any(map(str.isalpha, v))) or sum(c > "\u0dff" for c in v) >= 5
-        for v in sample
-    )
+    def wordy(v: str) -> bool:
+        # Scripts that put no spaces between words still fill a sentence with letters beyond Latin.
+        spaced = len(v.split()) >= 3 and any(map(str.isalpha, v))
+        return spaced or sum(c > "\u0dff" for c in v) >= 5
+
+    sample = _sample(values)
     varied = len(set(sample)) > min(MAX_GUESSED_ATTRIBUTES, len(sample) / 2)
-    return varied and 2 * wordy > len(sample)
+    return varied and _mostly(values, wordy)
 
 
-def _looks_like_aspect(name: str, values: Sequence[str]) -> bool:
-    filled = [value for value in values if value.strip()]
-    return (
-        not _BOOKKEEPING.fullmatch(name.casefold())
-        and 2 * len(filled) > len(values)
-        and 2 <= _distinct(filled) <= min(MAX_GUESSED_ATTRIBUTES, max(2, len(filled) * 2 // 3))
-    )
+def _has_labels(values: Sequence[str]) -> bool:
+    filled = sum(1 for value in values if value.strip())
+    most = min(MAX_GUESSED_ATTRIBUTES, max(2, filled * 2 // 3))
+    return 2 * filled > len(values) and 2 <= _distinct(values, most) <= most

@@ -4,8 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
-from scipy.cluster.hierarchy import DisjointSet
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from mctg.core.grid import Combination, Grid
 from mctg.core.hashing import digest
@@ -14,6 +17,26 @@ from mctg.core.hashing import digest
 def canonical(text: str) -> str:
     """The form in which two texts count as the same: letter case and spacing aside."""
     return " ".join(text.casefold().split())
+
+
+def _join(names: Sequence[str], labels: Sequence[str]) -> list[str]:
+    """For each row, the least name among the rows that a chain of names and labels leads to.
+
+    Naming a group after its content keeps divisions independent of the order of rows.
+    """
+
+    def first_alike(keys: Sequence[str]) -> Any:
+        first: dict[str, int] = {}
+        rows = (first.setdefault(key, row) if key else row for row, key in enumerate(keys))
+        return np.fromiter(rows, np.int32)
+
+    size = len(names)
+    links = np.tile(np.arange(size, dtype=np.int32), 2), np.r_[first_alike(names), first_alike(labels)]
+    count, parts = connected_components(coo_array((np.ones(2 * size, bool), links), (size, size)))
+    least = [""] * count
+    for name, part in zip(names, parts):
+        least[part] = min(name, least[part] or name)
+    return [least[part] for part in parts]
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,18 +60,9 @@ class Corpus:
     ) -> "Corpus":
         """Join rows that repeat a text or share a non-empty entry of `groups`."""
         names = [digest(canonical(text)) for text in texts]
-        joined = DisjointSet(names)
-        first: dict[str, str] = {}
-        for name, group in zip(names, groups):
-            if group:
-                joined.merge(name, first.setdefault(group, name))
-        # Naming a group after its content keeps divisions independent of the order of rows.
-        group_of: dict[str, str] = {}
-        for members in joined.subsets():
-            group_of |= dict.fromkeys(members, min(members))
-        found = tuple(group_of[name] for name in names)
         labels = tuple(groups) if any(groups) else ()
-        return cls(grid, tuple(texts), tuple(combinations), found, labels)
+        found = _join(names, labels) if labels else names
+        return cls(grid, tuple(texts), tuple(combinations), tuple(found), labels)
 
     def __len__(self) -> int:
         return len(self.texts)

@@ -7,23 +7,19 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import resources
+from itertools import compress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from mctg.core.errors import MctgError
 from mctg.core.grid import Combination, Grid, match_name
 from mctg.core.progress import log
-from mctg.data.columns import Columns, choose_columns, spellings, written_forms
+from mctg.data.columns import Columns, choose_columns
 from mctg.data.corpus import Corpus, canonical
-from mctg.data.delimited import decode
-from mctg.data.files import (
-    FileOptions,
-    open_zip,
-    parse_json_lines,
-    parse_table,
-    read_bytes,
-    read_frame,
-)
+from mctg.data.decoding import decode
+from mctg.data.files import FileOptions, is_saved_dataset, open_zip, parse_table, read_bytes, read_table
+from mctg.data.labels import list_among, spellings, written_forms
+from mctg.data.records import json_lines
 from mctg.data.table import Table, from_records
 
 JUDGE_SHARE = 0.4
@@ -97,18 +93,20 @@ def load(
     sheet: str | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
+    header: int | None = None,
 ) -> Dataset:
     """Read labelled text from a table file, a folder or zip in the paper's layout, a frame, or
     `"sample"`, the model-written corpus that ships with mctg.
 
     `text`, `aspects` and `group` name columns where they cannot be told. `describe` gives
-    obscure labels words, as in `{"topic": {"opener": "hotels"}}`.
+    obscure labels words, as in `{"topic": {"opener": "hotels"}}`. `sheet` names a sheet or a
+    split, and `header` is the number of the header's row, or 0 if there is none.
     """
-    options = FileOptions(sheet, encoding, delimiter)
+    options = FileOptions(sheet, encoding, delimiter, header)
     path = None
     splits: list[Any] = []
     if not isinstance(data, str | os.PathLike):
-        name, tables = "table", [read_frame(data)]
+        name, tables = "table", [read_table(data, options)]
     elif data == "sample":
         name, tables = "sample", [_sample()]
     else:
@@ -118,8 +116,8 @@ def load(
     columns = choose_columns(
         tables[0], text, [aspects] if isinstance(aspects, str) else aspects, group
     )
-    corpora, skipped = _corpora(tables, columns, describe or {})
     notes = [note for table in tables for note in table.notes]
+    corpora, skipped = _corpora(tables, columns, describe or {}, notes)
     if columns.ignored:
         notes.append(
             f"Took {columns.text!r} as the text and {', '.join(columns.aspects)} as aspects; "
@@ -142,7 +140,7 @@ def as_dataset(data: Any) -> Dataset:
 
 
 def _corpora(
-    tables: Sequence[Table], columns: Columns, describe: Mapping[str, Mapping[str, str]]
+    tables: Sequence[Table], columns: Columns, describe: Mapping[str, Mapping[str, str]], notes: list[str]
 ) -> tuple[list[Corpus], int]:
     """A corpus for each table, on the first one's grid, and the count of incomplete rows."""
 
@@ -150,27 +148,35 @@ def _corpora(
         return table.columns[match_name(f"column of {table.source}", name, table.columns)]
 
     spelt = {a: spellings(v for t in tables for v in column(t, a)) for a in columns.aspects}
+    notes += [
+        f"The column {aspect!r} holds lists, such as {example!r}. Each set of items is one "
+        "attribute, in whatever order. To control the items apart, give each a column of its own."
+        for aspect in columns.aspects
+        if (example := list_among(spelt[aspect]))
+    ]
     corpora: list[Corpus] = []
     skipped = 0
     for table in tables:
         texts = [value.strip() for value in column(table, columns.text)]
-        labels = [[spelt[a].get(v, "") for v in column(table, a)] for a in columns.aspects]
-        groups = column(table, columns.group) if columns.group else [""] * len(texts)
-        rows = [
-            (text, combination, group.strip())
-            for text, combination, group in zip(texts, zip(*labels), groups)
-            if text and all(combination)
+        labels = zip(*(map(spelt[a].get, column(table, a)) for a in columns.aspects))
+        # Rows share the one tuple of their combination.
+        cells: dict[Any, Combination] = {}
+        combinations = [
+            cells.setdefault(cell, cell) if text and all(cell) else ()
+            for text, cell in zip(texts, labels)
         ]
-        if not rows:
+        if not cells:
             raise MctgError(f"No row of {table.source} has a text and every label. Check --aspect.")
-        skipped += len(texts) - len(rows)
+        skipped += combinations.count(())
+        groups = map(str.strip, column(table, columns.group) if columns.group else ())
+        rows = [tuple(compress(values, combinations)) for values in (texts, combinations, groups)]
         found = {
-            aspect: tuple(sorted({row[1][i] for row in rows}, key=str.casefold))
+            aspect: tuple(sorted({cell[i] for cell in cells}, key=str.casefold))
             for i, aspect in enumerate(columns.aspects)
         }
         grid = corpora[0].grid if corpora else Grid(found).describe(describe)
         _check_attributes(table.source, found, grid)
-        corpora.append(Corpus.build(grid, *zip(*rows)))
+        corpora.append(Corpus.build(grid, *rows))
     return corpora, skipped
 
 
@@ -191,20 +197,20 @@ def _check_attributes(source: str, found: Mapping[str, tuple[str, ...]], grid: G
 
 def _read_path(path: Path, options: FileOptions) -> tuple[list[Table], list[Any]]:
     """The generator's table, then the judge's if there is one; and the split file's records."""
-    if path.is_dir():
+    if path.is_dir() and not is_saved_dataset(path):
         files = {name: read_bytes(path / name) for name in _LAYOUT if (path / name).exists()}
     elif path.suffix.lower() == ".zip" and path.is_file():
         files = _unzip(path)
     else:
-        return [parse_table(str(path), read_bytes(path), options)], []
+        return [read_table(path, options)], []
     if _GENERATOR_FILE not in files:
         raise MctgError(
             f"{path} has no {_GENERATOR_FILE}, so it is not in the paper's layout. Name a folder "
             "that has one, or a table file."
         )
-    tables = [parse_table(str(path / n), files[n], options) for n in _LAYOUT[:2] if n in files]
-    source = str(path / _SPLIT_FILE)
-    return tables, parse_json_lines(source, decode(source, files.get(_SPLIT_FILE, b""))[0])
+    tables = [parse_table(str(path / n), files.pop(n), options) for n in _LAYOUT[:2] if n in files]
+    splits = decode(str(path / _SPLIT_FILE), files.get(_SPLIT_FILE, b""), None, [])
+    return tables, list(json_lines(splits))
 
 
 def _unzip(path: Path) -> dict[str, bytes]:

@@ -1,20 +1,26 @@
-"""Read a table from a file of any supported format, or from a frame."""
+"""Read a table from a file of any supported format, a saved Hugging Face data set, or a frame."""
 
 import io
+import itertools
 import json
+import os
 import zipfile
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mctg.core.errors import MctgError
 from mctg.core.grid import match_name
-from mctg.data.delimited import decode, read_delimited
-from mctg.data.table import Table, from_columns, from_records, from_rows
+from mctg.data.decoding import decode
+from mctg.data.delimited import delimited_rows
+from mctg.data.records import column_records, json_records
+from mctg.data.table import Table, from_records, from_rows
+from mctg.data.workbook import sheet_rows
 
 MAX_BYTES = 2**30
 ENDINGS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+_SHARD_LIST, _SPLIT_LIST = "state.json", "dataset_dict.json"
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class FileOptions:
     sheet: str | None = None
     encoding: str | None = None
     delimiter: str | None = None
+    header: int | None = None
 
 
 def check_size(source: str, size: int) -> None:
@@ -51,111 +58,100 @@ def read_bytes(path: Path) -> bytes:
     return path.read_bytes()
 
 
+def is_saved_dataset(path: Path) -> bool:
+    """Whether a folder was written by `save_to_disk` of the `datasets` library."""
+    return (path / _SHARD_LIST).is_file() or (path / _SPLIT_LIST).is_file()
+
+
+def read_table(data: Any, options: FileOptions) -> Table:
+    if not isinstance(data, str | os.PathLike):
+        return _frame(data, options, [])
+    path = Path(data).expanduser()
+    if is_saved_dataset(path):
+        return _saved_dataset(path, options.sheet)
+    return parse_table(str(path), read_bytes(path), options)
+
+
 def parse_table(source: str, raw: bytes, options: FileOptions) -> Table:
     """The table in `raw`, whose format is told by the ending of `source`."""
     ending = Path(source).suffix.lower()
+    notes: list[str] = []
     if ending not in ENDINGS:
         raise MctgError(f"Cannot tell the format of {source}. Save it as {', '.join(ENDINGS)}.")
     if ending == ".parquet":
-        return _parquet(source, raw)
+        from mctg.data.arrow import open_parquet
+
+        size, records = open_parquet(source, raw)
+        check_size(f"{source}, unpacked,", size)
+        return from_records(source, records)
     if ending == ".xlsx":
-        return _workbook(source, raw, options.sheet)
-    text, notes = decode(source, raw, options.encoding)
+        open_zip(source, io.BytesIO(raw)).close()
+        rows = sheet_rows(source, raw, options.sheet, notes)
+        return from_rows(source, rows, notes, options.header)
+    lines = decode(source, raw, options.encoding, notes)
     if "json" in ending:
-        return replace(_json(source, text), notes=notes)
-    return read_delimited(source, text, notes, options.delimiter)
+        return _records_or_rows(source, json_records(lines), options, notes)
+    return from_rows(source, delimited_rows(lines, options.delimiter, notes), notes, options.header)
 
 
-def read_frame(frame: Any) -> Table:
-    """A pandas or polars frame, a `datasets.Dataset`, a list of records or a dict of columns."""
+def _records_or_rows(
+    source: str, items: Iterator[Any], options: FileOptions, notes: list[str]
+) -> Table:
+    first = list(itertools.islice(items, 1))
+    items = itertools.chain(first, items)
+    if first and isinstance(first[0], list | tuple):
+        rows = (item if isinstance(item, list | tuple) else [item] for item in items)
+        return from_rows(source, rows, notes, options.header)
+    return from_records(source, items, notes)
+
+
+def _frame(frame: Any, options: FileOptions, notes: list[str]) -> Table:
     source = "the table"
     if isinstance(frame, Mapping):
-        return from_columns(source, frame)
+        if frame and all(hasattr(value, "features") for value in frame.values()):
+            return _frame(frame[_split(source, frame, options.sheet, notes)], options, notes)
+        return from_records(source, column_records(source, frame))
     if isinstance(frame, list | tuple):
-        return from_records(source, frame)
-    if hasattr(frame, "notna") and hasattr(frame, "columns"):
-        cells = frame.astype(object).where(frame.notna(), None)
-        return from_rows(source, [list(frame.columns), *cells.itertuples(index=False)])
-    if hasattr(frame, "to_dicts"):
-        return from_records(source, frame.to_dicts())
-    if hasattr(frame, "to_list") and hasattr(frame, "column_names"):
-        return from_records(source, frame.to_list())
+        return _records_or_rows(source, iter(frame), options, notes)
+    if hasattr(frame, "itertuples"):
+        names, rows = list(frame.columns), frame.itertuples(index=False, name=None)
+        if any(isinstance(value, dict) for value in frame.head(100).to_numpy().flat):
+            return from_records(source, (dict(zip(names, row)) for row in rows))
+        return from_rows(source, itertools.chain([names], rows), notes, options.header, named=True)
+    if hasattr(frame, "iter_rows") and hasattr(frame, "to_dicts"):
+        return from_records(source, frame.iter_rows(named=True))
+    if hasattr(frame, "features") and hasattr(frame, "to_list"):
+        from mctg.data.arrow import dataset_records
+
+        return from_records(source, dataset_records(source, frame), notes)
     raise MctgError(
         f"Cannot read a {type(frame).__name__} as data. Pass a path, a pandas or polars frame, "
         "a datasets.Dataset or a list of dicts."
     )
 
 
-def parse_json_lines(source: str, text: str) -> list[Any]:
-    records = []
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            if line.strip():
-                records.append(json.loads(line))
-        except (ValueError, RecursionError) as error:
-            raise MctgError(
-                f"Line {number} of {source} is truncated or is not JSON. Mend or remove it."
-            ) from error
-    return records
+def _saved_dataset(folder: Path, split: str | None) -> Table:
+    from mctg.data.arrow import stream_records
 
-
-def _json(source: str, text: str) -> Table:
+    notes: list[str] = []
     try:
-        content = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        if not text.lstrip().startswith("["):
-            return from_records(source, parse_json_lines(source, text))
-        raise MctgError(f"{source} is truncated or is not JSON: {error}. Mend it.") from error
-    if not isinstance(content, dict):
-        return from_records(source, content if isinstance(content, list) else [content])
-    lists = [value for value in content.values() if isinstance(value, list)]
-    records = [value for value in lists if value and isinstance(value[0], dict)]
-    if len(records) == 1:  # {"data": [{...}, ...]}
-        return from_records(source, records[0])
-    if records:
-        raise MctgError(f"{source} holds several lists of records. Save one of them on its own.")
-    if len(lists) == len(content):  # {"text": [...], ...}
-        return from_columns(source, content)
-    if all(isinstance(value, dict) for value in content.values()):  # pandas' default layout
-        rows = dict.fromkeys(row for column in content.values() for row in column)
-        return from_columns(source, {k: map(v.get, rows) for k, v in content.items()})
-    return from_records(source, [content])
+        if (folder / _SPLIT_LIST).is_file():
+            splits = json.loads(read_bytes(folder / _SPLIT_LIST))["splits"]
+            folder /= _split(str(folder), splits, split, notes)
+        listed = json.loads(read_bytes(folder / _SHARD_LIST))["_data_files"]
+        shards = [folder / shard["filename"] for shard in listed]
+        check_size(str(folder), sum(shard.stat().st_size for shard in shards))
+    except (ValueError, KeyError, TypeError, OSError) as error:
+        raise MctgError(f"{folder} is not a whole saved data set. Save it again.") from error
+    return from_records(str(folder), stream_records(str(folder), map(read_bytes, shards)), notes)
 
 
-def _parquet(source: str, raw: bytes) -> Table:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(raw))
-        groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-        check_size(f"{source}, unpacked,", sum(group.total_byte_size for group in groups))
-        return from_columns(source, file.read().to_pydict())
-    except (pyarrow.ArrowException, OSError) as error:
-        raise MctgError(f"{source} is truncated or is not Parquet. Save it again.") from error
-
-
-def _workbook(source: str, raw: bytes, sheet: str | None) -> Table:
-    import openpyxl
-
-    open_zip(source, io.BytesIO(raw)).close()
-    sheets = {}
-    try:
-        for page in openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True):
-            page.reset_dimensions()  # Some writers state a wrong size, which would cut rows off.
-            sheets[page.title] = [row for row in page.values if row]
-    except (KeyError, ValueError, SyntaxError, OSError, zipfile.BadZipFile) as error:
-        raise MctgError(f"{source} is damaged or is not a workbook. Save it again.") from error
-    if sheet is None:
-        tables = [
-            name
-            for name, rows in sheets.items()
-            if sum(len(row) - row.count(None) > 1 for row in rows) > 1
-        ]
-        if len(tables) > 1:
-            raise MctgError(f"{source} has several sheets: {', '.join(tables)}. Pass --sheet NAME.")
-        sheet = [*tables, *sheets][0]
-    sheet = match_name("sheet", sheet, sheets)
-    width = max(map(len, sheets[sheet]), default=0)
-    rows = ([*row, *[None] * (width - len(row))] for row in sheets[sheet])
-    return from_rows(source, rows, [f"Read the sheet {sheet!r}."] if len(sheets) > 1 else [])
+def _split(source: str, splits: Collection[str], given: str | None, notes: list[str]) -> str:
+    if len(splits) > 1 and given is None and "train" not in splits:
+        raise MctgError(f"{source} has several splits: {', '.join(splits)}. Pass --sheet NAME.")
+    name = match_name("split", given or ("train" if "train" in splits else min(splits)), splits)
+    if others := [other for other in splits if other != name]:
+        notes.append(
+            f"Read the split {name!r}, and left out {', '.join(others)}. Change that with --sheet."
+        )
+    return name

@@ -36,9 +36,10 @@ class RealTable:
             dataset = load(data, **note.reading | roles)
         path, whole = dataset.path, True
         if not isinstance(data, Dataset | str | os.PathLike):
-            rows = raw_rows(data)
+            rows = raw_rows(data, dataset.file_options)
         elif path is not None and path.suffix.lower() != ".zip":
-            rows = raw_rows(path / "gen.jsonl" if path.is_dir() else path, dataset.file_options)
+            layout = path / "gen.jsonl"
+            rows = raw_rows(layout if layout.is_file() else path, dataset.file_options)
         else:
             rows = _corpus_rows(dataset)
             whole = not dataset.skipped_rows and set(rows[0]) == set(dataset.columns.header)

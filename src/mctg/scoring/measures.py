@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import Any
 
 from mctg.data.corpus import canonical
-from mctg.data.words import words
+from mctg.data.words import units, words
 
 _LEAST_PIECES = 10
 _LONG_COPY_WORDS = 20
@@ -63,7 +63,7 @@ def measure(texts: Sequence[ScoredText]) -> dict[str, Any]:
             round(math.exp(math.fsum(text.nll for text in texts) / tokens), 2) if tokens else None
         ),
         "dist3": dist3([text.text for text in texts]),
-        "mean_words": _mean((len(text.text.split()) for text in texts), 2),
+        "mean_words": _mean((len(units(text.text)) for text in texts), 2),
         "copy_rate": _mean(copies, 4),
         "natural": _share([text.natural for text in texts]),
         "duplicate_rate": _share([text.duplicate for text in texts]),
@@ -73,13 +73,15 @@ def measure(texts: Sequence[ScoredText]) -> dict[str, Any]:
 
 def counts_for_perplexity(text: ScoredText) -> bool:
     """The paper skips texts of under ten space-separated pieces, and those that underflow."""
-    return len(text.text.split(" ")) >= _LEAST_PIECES and text.tokens > 0 and not text.underflow
+    # In a script without spaces, each further unit is a piece too.
+    pieces = len(text.text.split(" ")) + len(units(text.text)) - len(text.text.split())
+    return pieces >= _LEAST_PIECES and text.tokens > 0 and not text.underflow
 
 
 def dist3(texts: Sequence[str], size: int | None = None) -> float | None:
     """Distinct word trigrams over all word trigrams, in a seeded sample if `size` is given."""
     texts = random.Random(0).sample(sorted(texts), size) if size else texts
-    grams = [gram for text in map(str.split, texts) for gram in zip(text, text[1:], text[2:])]
+    grams = [gram for text in map(units, texts) for gram in zip(text, text[1:], text[2:])]
     return round(len(set(grams)) / len(grams), 4) if grams else None
 
 
@@ -105,7 +107,7 @@ def find_copies(texts: Iterable[str], training: Iterable[str]) -> list[bool]:
     for text in map(canonical, texts):
         at = bisect.bisect_left(known, text)
         nearest = known[at] if at < len(known) else ""
-        long = len(text.split()) >= _LONG_COPY_WORDS
+        long = len(units(text)) >= _LONG_COPY_WORDS
         copies.append(bool(text) and (nearest.startswith(text) if long else nearest == text))
     return copies
 

@@ -30,6 +30,7 @@ class _Data(Settings):
     sheet: str | None = None
     encoding: str | None = None
     delimiter: str | None = None
+    header: int | None = None
 
 
 class _Config(SplitOptions):

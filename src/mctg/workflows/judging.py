@@ -1,7 +1,7 @@
 """`mctg.judge`, `mctg.load_judge` and `mctg.score`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from mctg.core.progress import log
 from mctg.core.storage import PathLike, check_new_folder, checkpoints_for, remove
 from mctg.data.corpus import Corpus, canonical
 from mctg.data.dataset import Dataset, as_dataset
-from mctg.data.generated import read_generated
+from mctg.data.files import FileOptions, is_saved_dataset
+from mctg.data.generated import read_beside, read_generated
 from mctg.data.similar import repeats_earlier
 from mctg.lm.backbone import Backbone
 from mctg.lm.loading import ModelRef
@@ -64,6 +65,13 @@ def score(
     judge: Judge | PathLike | None = None,
     *,
     text: str | None = None,
+    aspects: Sequence[str] = (),
+    group: str | None = None,
+    describe: Mapping[str, Mapping[str, str]] | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    header: int | None = None,
     reference: Any = None,
     perplexity_model: str | None = None,
     preset: str = "small",
@@ -74,11 +82,18 @@ def score(
     Each has its text under `text` or `review` (or the key that `text` names) and a key for each
     aspect. Without a judge, the accuracies are None and have no intervals. `reference` is real
     text, with or without labels, against which `natural` and copies are measured.
+
+    The arguments for reading are those of `mctg.load`. `aspects` limits the aspects that are
+    judged. `reference` is read with them only if it cannot be read without.
     """
     if judge is not None and not isinstance(judge, Judge):
         judge = load_judge(judge, device=device)
-    rows, attributes = read_generated(texts, judge.grid if judge else None, text)
-    real = [] if reference is None else _real_texts(reference)
+    if group or describe:
+        log.warning("--group and --describe change no score: each text is judged on its own.")
+    options = FileOptions(sheet, encoding, delimiter, header)
+    aspects = [aspects] if isinstance(aspects, str) else aspects
+    rows, attributes = read_generated(texts, judge.grid if judge else None, options, text, aspects)
+    real = [] if reference is None else _real_texts(reference, options, text)
     layers = Preset.load(preset)
     scorer = Backbone(perplexity_model or layers.perplexity.model, device)
     natural = _natural(rows, real, scorer, layers) if real else [None] * len(rows)
@@ -97,16 +112,15 @@ def score(
     return scores | about
 
 
-def _real_texts(reference: Any) -> list[str]:
+def _real_texts(reference: Any, options: FileOptions, text: str | None) -> list[str]:
     """The texts of a data set, or of a table that need have no labels."""
     path = Path(reference) if isinstance(reference, str | os.PathLike) else None
-    if isinstance(reference, Dataset) or (
-        path and (reference == "sample" or path.is_dir() or path.suffix.lower() == ".zip")
-    ):
+    layout = path and (path.is_dir() or path.suffix.lower() == ".zip") and not is_saved_dataset(path)
+    if isinstance(reference, Dataset) or layout or (path and reference == "sample"):
         dataset = as_dataset(reference)
         texts = [*dataset.generator_text.texts, *dataset.judge_text.texts]
     else:
-        texts = [text for text in read_generated(reference, None)[0] if text.strip()]
+        texts = [one for one in read_beside(reference, None, options, text)[0] if one.strip()]
     if len(set(texts)) < LEAST_TEXTS:
         raise MctgError(
             f"The reference has {len(set(texts))} different text(s), too few to learn what is "

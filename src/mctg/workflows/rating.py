@@ -9,7 +9,7 @@ from mctg.core.errors import MctgError, require_at_least
 from mctg.core.grid import Grid, match_name
 from mctg.core.progress import log
 from mctg.core.storage import PathLike
-from mctg.data.files import FileOptions, parse_table, read_bytes
+from mctg.data.files import FileOptions, read_table
 from mctg.data.writing import check_table_path
 from mctg.reporting.rating.items import draw, items_of
 from mctg.reporting.rating.sheet import read_sheet, write_sheet
@@ -49,6 +49,7 @@ def rate(
     sheet: str | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
+    header: int | None = None,
     overwrite: bool = False,
 ) -> Rating:
     """Export a blind, shuffled sheet of a run's texts, or with `read` take filled sheets back.
@@ -65,7 +66,8 @@ def rate(
                 "--per-method, --method, --side, --dataset and --seed."
             )
         sheets = [] if read is None else _raters(read)
-        return _read(folder, sheets, drop, FileOptions(sheet, encoding, delimiter), overwrite)
+        options = FileOptions(sheet, encoding, delimiter, header)
+        return _read(folder, sheets, drop, options, overwrite)
 
     require_at_least(1, per_method=per_method)
     results, path = Results.read(folder), folder.path / SHEET if out is None else Path(out)
@@ -123,7 +125,9 @@ def _read(
         earlier = {} if overwrite else ratings.current()
         for rater, path in sheets:
             known = {answer.rater.casefold(): answer.rater for answer in ratings.answers}
-            table = parse_table(str(path), read_bytes(path), options)
+            table = read_table(path, options)
+            for note in table.notes:
+                log.warning(note)
             answers = read_sheet(table, known.get(rater.casefold(), rater), ratings.key, grids)
             _check_unchanged(path, answers, earlier | given)
             given |= {(a.rater, a.id, a.aspect): a.answer for a in answers}

@@ -8,7 +8,7 @@ from pathlib import Path
 from mctg.core.errors import MctgError
 from mctg.core.grid import Grid
 from mctg.core.progress import log
-from mctg.data.columns import label_key
+from mctg.data.labels import label_key
 from mctg.data.table import Table
 from mctg.data.writing import write_table
 from mctg.reporting.rating.store import Answer, Item
