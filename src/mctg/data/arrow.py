@@ -56,7 +56,9 @@ def _values(array: Any, feature: Any) -> list[Any]:
     """An array as Python values, with each class label under its name."""
     kind, feature = array.type, feature if isinstance(feature, dict) else {}
     if pyarrow.types.is_struct(kind):
-        return list(_fields([f.name for f in kind], array.flatten(), feature)) or [None] * len(array)
+        return list(_fields([f.name for f in kind], array.flatten(), feature)) or [None] * len(
+            array
+        )
     if pyarrow.types.is_list(kind) or pyarrow.types.is_large_list(kind):
         array = array.combine_chunks() if isinstance(array, pyarrow.ChunkedArray) else array
         items = iter(_values(array.flatten(), feature.get("feature")))

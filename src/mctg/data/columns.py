@@ -115,7 +115,9 @@ def _guess_aspects(table: Table, names: Sequence[str]) -> list[str]:
         if name not in index
         and not _BOOKKEEPING.fullmatch(name.casefold())
         and _has_labels(table.columns[name])
-        and not all(_BOOKKEEPING_VALUE.fullmatch(v.casefold()) for v in _sample(table.columns[name]))
+        and not all(
+            _BOOKKEEPING_VALUE.fullmatch(v.casefold()) for v in _sample(table.columns[name])
+        )
     ]
     # An object that also holds ids or free text is a record of where the row came from.
     metadata = {

@@ -31,7 +31,10 @@ def _join(names: Sequence[str], labels: Sequence[str]) -> list[str]:
         return np.fromiter(rows, np.int32)
 
     size = len(names)
-    links = np.tile(np.arange(size, dtype=np.int32), 2), np.r_[first_alike(names), first_alike(labels)]
+    links = (
+        np.tile(np.arange(size, dtype=np.int32), 2),
+        np.r_[first_alike(names), first_alike(labels)],
+    )
     count, parts = connected_components(coo_array((np.ones(2 * size, bool), links), (size, size)))
     least = [""] * count
     for name, part in zip(names, parts):

@@ -17,7 +17,14 @@ from mctg.core.progress import log
 from mctg.data.columns import Columns, choose_columns
 from mctg.data.corpus import Corpus, canonical
 from mctg.data.decoding import decode
-from mctg.data.files import FileOptions, is_saved_dataset, open_zip, parse_table, read_bytes, read_table
+from mctg.data.files import (
+    FileOptions,
+    is_saved_dataset,
+    open_zip,
+    parse_table,
+    read_bytes,
+    read_table,
+)
 from mctg.data.labels import list_among, spellings, written_forms
 from mctg.data.records import json_lines
 from mctg.data.table import Table, from_records
@@ -140,7 +147,10 @@ def as_dataset(data: Any) -> Dataset:
 
 
 def _corpora(
-    tables: Sequence[Table], columns: Columns, describe: Mapping[str, Mapping[str, str]], notes: list[str]
+    tables: Sequence[Table],
+    columns: Columns,
+    describe: Mapping[str, Mapping[str, str]],
+    notes: list[str],
 ) -> tuple[list[Corpus], int]:
     """A corpus for each table, on the first one's grid, and the count of incomplete rows."""
 

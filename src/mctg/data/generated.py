@@ -12,7 +12,11 @@ from mctg.data.labels import attribute_key
 
 
 def read_generated(
-    source: Any, grid: Grid | None, options: FileOptions, text: str | None = None, aspects: Sequence[str] = ()
+    source: Any,
+    grid: Grid | None,
+    options: FileOptions,
+    text: str | None = None,
+    aspects: Sequence[str] = (),
 ) -> tuple[list[str], list[dict[str, str]]]:
     """Every text exactly as written, and its attributes for those aspects of `grid` it names.
 
@@ -30,7 +34,11 @@ def read_generated(
 
     headers = {name.casefold(): name for name in table.columns if name != text}
     wanted = [match_name("aspect", name, grid.aspects) for name in aspects] or grid.aspects
-    columns = {a: headers.pop(a.casefold()) for a in grid.aspects if a in wanted and a.casefold() in headers}
+    columns = {
+        a: headers.pop(a.casefold())
+        for a in grid.aspects
+        if a in wanted and a.casefold() in headers
+    }
     if not columns:
         raise MctgError(
             f"{table.source} has no key for any of the aspects {', '.join(wanted)}. Add "

@@ -40,7 +40,9 @@ class _Row:
     @cached_property
     def labels(self) -> list[tuple[str, Counter[str]]]:
         """Those of `columns` in which values repeat."""
-        return [(cell, under) for cell, under in self.columns if 0 < 2 * len(under) <= under.total()]
+        return [
+            (cell, under) for cell, under in self.columns if 0 < 2 * len(under) <= under.total()
+        ]
 
     @property
     def recurs(self) -> bool:
@@ -63,7 +65,8 @@ class _Row:
         """Whether a name of so few words stands above texts, which are longer."""
         return any(
             _is_name(cell, most_words)
-            and 2 * sum(n for text, n in under.items() if _is_name(text, most_words)) < under.total()
+            and 2 * sum(n for text, n in under.items() if _is_name(text, most_words))
+            < under.total()
             for cell, under in self.columns
         )
 
@@ -159,6 +162,8 @@ def _regular_columns(rows: Rows) -> list[int]:
     wide = [cells for cells in filled if len(cells) > 1]
     use = Counter(i for cells in wide for i in cells)
     regular = sorted(i for i, count in use.items() if 2 * count > len(wide))
-    if len(regular) > 2 and all(row[regular[0]].isdecimal() for row in rows[-2:] if len(row) > regular[0]):
+    if len(regular) > 2 and all(
+        row[regular[0]].isdecimal() for row in rows[-2:] if len(row) > regular[0]
+    ):
         return regular[1:]
     return regular

@@ -29,7 +29,9 @@ def json_records(lines: Lines) -> Iterator[Any]:
         return itertools.chain([content["columns"]], content["data"])
     lists = [value for value in content.values() if isinstance(value, list)]
     records = [value for value in lists if value and isinstance(value[0], dict)]
-    if len(records) < len(lists) == len(content) and (not records or len(set(map(len, lists))) == 1):
+    if len(records) < len(lists) == len(content) and (
+        not records or len(set(map(len, lists))) == 1
+    ):
         return column_records(lines.source, content)
     if len(records) > 1:
         raise MctgError(f"{lines.source} holds several lists of records. Save one on its own.")

@@ -12,7 +12,9 @@ from mctg.core.errors import MctgError
 from mctg.data.cells import cell_text
 from mctg.data.header import ROWS_SEEN, count_subheads, find_header
 
-_TOTAL = re.compile(r"((grand |sub-?)?totals?|gesamt|summe|totale|totaal|итого|合计|总计|合計)\b.{0,12}")
+_TOTAL = re.compile(
+    r"((grand |sub-?)?totals?|gesamt|summe|totale|totaal|итого|合计|总计|合計)\b.{0,12}"
+)
 _STATISTIC = re.compile(r"(sum|count|average|mean):?")
 _FIGURE = re.compile(r"[-+]?\d[\d.,]*\s*(%|\w*)|=.*")
 _HOW_TO_GO_ON = (
@@ -68,7 +70,11 @@ def from_records(source: str, records: Iterable[Any], notes: Iterable[str] = ())
 
 
 def from_rows(
-    source: str, rows: Iterable[Sequence[Any]], notes: Iterable[str], header: int | None, named: bool = False
+    source: str,
+    rows: Iterable[Sequence[Any]],
+    notes: Iterable[str],
+    header: int | None,
+    named: bool = False,
 ) -> Table:
     """A sheet as people leave it: with a title, blank rows, further headers or totals.
 

@@ -15,7 +15,7 @@ from mctg.core.progress import log
 from mctg.core.settings import MethodSettings
 from mctg.data.corpus import Corpus
 from mctg.data.dataset import Dataset
-from mctg.data.generated import read_generated
+from mctg.data.generated import read_beside
 from mctg.lm.loading import ModelRef
 from mctg.methods.recipe import recipes
 from mctg.methods.registry import UNCONTROLLED
@@ -135,7 +135,7 @@ class Plan:
                     own = self.recipes[label].warnings(split.seen) if label in self.recipes else []
                     own = [f"{dataset.name}, {label} on {split.name}: {w}" for w in own]
                     for seed in self.seeds:
-                        texts = self._texts(dataset.name, label, split, seed, against.seen, pool)
+                        texts = self._texts(dataset, label, split, seed, against.seen, pool)
                         scoring = self._scoring(label, main, others, against, texts, split)
                         said = notes, [*leaks, *shared, *own]
                         self.trials.append(Trial(dataset.name, label, split, seed, *scoring, *said))
@@ -215,9 +215,11 @@ class Plan:
         return ref
 
     def _texts(
-        self, dataset: str, label: str, split: Split, seed: int, seen: Corpus, pool: Corpus
+        self, dataset: Dataset, label: str, split: Split, seed: int, seen: Corpus, pool: Corpus
     ) -> Job:
-        title = f"{dataset}, {label} on {split.name}" + f", seed {seed}" * (len(self.seeds) > 1)
+        title = f"{dataset.name}, {label} on {split.name}"
+        if len(self.seeds) > 1:
+            title += f", seed {seed}"
         if label in self.imports:
             return jobs.ImportTexts(
                 title, split.grid, self._read_import(dataset, label, split, seed)
@@ -239,10 +241,10 @@ class Plan:
         )
 
     def _read_import(
-        self, dataset: str, label: str, split: Split, seed: int
+        self, dataset: Dataset, label: str, split: Split, seed: int
     ) -> list[tuple[Combination, str]]:
         fields = {
-            "dataset": dataset,
+            "dataset": dataset.name,
             "protocol": split.protocol,
             "index": split.index,
             "seed": seed,
@@ -254,7 +256,7 @@ class Plan:
                 "{dataset}, {protocol}, {index} and {seed} in the name as needed."
             )
         self._imported.add(f"{label} {path}")
-        texts, attributes = read_generated(path, split.grid)
+        texts, attributes = read_beside(path, split.grid, dataset.file_options)
         rows = [(split.grid.combination(asked), text) for asked, text in zip(attributes, texts)]
         cells = {*split.seen, *split.unseen}
         if absent := sorted(cells - {combination for combination, _ in rows}):

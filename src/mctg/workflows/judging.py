@@ -115,7 +115,9 @@ def score(
 def _real_texts(reference: Any, options: FileOptions, text: str | None) -> list[str]:
     """The texts of a data set, or of a table that need have no labels."""
     path = Path(reference) if isinstance(reference, str | os.PathLike) else None
-    layout = path and (path.is_dir() or path.suffix.lower() == ".zip") and not is_saved_dataset(path)
+    layout = (
+        path and (path.is_dir() or path.suffix.lower() == ".zip") and not is_saved_dataset(path)
+    )
     if isinstance(reference, Dataset) or layout or (path and reference == "sample"):
         dataset = as_dataset(reference)
         texts = [*dataset.generator_text.texts, *dataset.judge_text.texts]
