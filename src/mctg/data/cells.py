@@ -39,6 +39,8 @@ def cell_text(value: Any) -> str:
             return NotText(value)
     if getattr(value, "ndim", 0):
         value = value.tolist()
+    if getattr(getattr(value, "dtype", None), "kind", None) in ("b", "i", "u"):
+        return _shared(value.item())
     if isinstance(value, list | tuple | set | frozenset | dict):
         return NotText(value)
     # NaN of any width and NaT differ from themselves, and pandas.NA will not say.

@@ -17,12 +17,12 @@ MAX_GUESSED_ATTRIBUTES = 20
 MAX_TEXT_CHARACTERS = 100_000
 
 _BOOKKEEPING = re.compile(
-    r"(.*[ _])?(id|date|timestamp|split|fold)|idx|index|generated|annotator|lead_time"
-    r"|(created|updated|modified|submitted)[ _]?(at|on|by)?"
-    r"|unnamed: \d+|level_\d+|__index_level_\d+__"
+    r"(.*[ _])?(id|timestamp)|idx|index|generated|split|k?fold|date|annotator|lead_time"
+    r"|(created|updated|modified|submitted)[ _]?(at|on|by)"
+    r"|unnamed: \d+|level_0|__index_level_\d+__"
 )
 _BOOKKEEPING_VALUE = re.compile(
-    r"train(ing)?|test|dev|val(idation)?|eval|(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})\b.*"
+    r"train(ing)?|test|dev|val(idation)?|eval|(\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4}).*"
 )
 
 
@@ -107,8 +107,9 @@ def _guess_text(table: Table) -> str:
 
 
 def _guess_aspects(table: Table, names: Sequence[str]) -> list[str]:
-    # The unnamed columns that come first are a frame's index.
-    index = list(itertools.takewhile(lambda name: name.startswith("(column "), table.columns))
+    # Columns of numbers that come first and have no name are a frame's index.
+    unnamed = itertools.takewhile(lambda name: name.startswith("(column "), table.columns)
+    index = [name for name in unnamed if _mostly(table.columns[name], str.isdecimal)]
     found = [
         name
         for name in names

@@ -11,7 +11,7 @@ _DETECTED = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", 
 # Nearly any bytes are valid Windows-1252, but Western text has no long runs of accents, and none
 # of the sequences that UTF-8 has for accents, punctuation and emoji.
 _NOT_WESTERN = re.compile(
-    rb"[\x80-\xff]{5}|[\xc2\xc3][\x80-\xbf]|[\xc4\xc5][\x80-\xbf][a-z]|[\xe2\xef\xf0][\x80-\xbf]{2}"
+    rb"[\x80-\xff]{5}|[\xc2\xc3][\xa0-\xbf]|[\xc3-\xc5][\x80-\xbf][a-z]|[\xe2\xef\xf0][\x80-\xbf]{2}"
 )
 _LINE_END = re.compile(r"\r+\n|\r")
 

@@ -14,7 +14,7 @@ from mctg.core.errors import MctgError
 from mctg.core.grid import match_name
 from mctg.data.decoding import decode
 from mctg.data.delimited import delimited_rows
-from mctg.data.records import column_records, json_records
+from mctg.data.records import Names, column_records, json_records
 from mctg.data.table import Table, from_records, from_rows
 from mctg.data.workbook import sheet_rows
 
@@ -101,7 +101,7 @@ def _records_or_rows(
     items = itertools.chain(first, items)
     if first and isinstance(first[0], list | tuple):
         rows = (item if isinstance(item, list | tuple) else [item] for item in items)
-        return from_rows(source, rows, notes, options.header)
+        return from_rows(source, rows, notes, options.header, isinstance(first[0], Names))
     return from_records(source, items, notes)
 
 

@@ -1,8 +1,12 @@
-"""Tell a sheet's header from its title, its second header and its data."""
+"""Tell a sheet's header from its title, its second header and its data.
+
+The evidence is in the rows below: a row of data shares labels with them, and a header does not.
+Where that leaves a doubt, the row is kept, and the caller says so.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,67 +16,68 @@ from mctg.data.words import units, words
 
 ROWS_SEEN = 500
 _ROWS_TRIED = 20
+_NAME_WORDS = 4
 _USUAL_NAME = re.compile(
     r"(\w+[ _])?(text|review|sentence|comment|message|utterance|tweet|content|body|feedback)s?"
 )
-_SURVEY_SUBHEAD = re.compile(r'(open-ended )?response|\{"importid".*')
+_SURVEY_SUBHEAD = re.compile(r'Open-Ended Response|\{"ImportId".*')
 
 Rows = Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
-class _Row:
-    """One of a sheet's first rows, seen against the rows below it."""
+class _Column:
+    """A cell, and the filled cells under it."""
 
-    cells: Sequence[str]
-    below: Rows
-
-    @cached_property
-    def columns(self) -> list[tuple[str, Counter[str]]]:
-        """Each filled cell with the values under it, which leave out repeats of this row."""
-        others = [row for row in self.below if row != self.cells]
-        return [
-            (cell, Counter(row[i] for row in others if i < len(row) and row[i]))
-            for i, cell in enumerate(self.cells)
-            if cell
-        ]
+    cell: str
+    under: list[str]
 
     @cached_property
-    def labels(self) -> list[tuple[str, Counter[str]]]:
-        """Those of `columns` in which values repeat."""
-        return [
-            (cell, under) for cell, under in self.columns if 0 < 2 * len(under) <= under.total()
-        ]
+    def keys(self) -> set[str]:
+        return set(map(label_key, set(self.under)))
+
+    @property
+    def has_labels(self) -> bool:
+        return 0 < 2 * len(self.keys) <= len(self.under)
 
     @property
     def recurs(self) -> bool:
-        return any(cell in under for cell, under in self.columns)
+        return label_key(self.cell) in self.keys
 
-    @property
-    def foreign(self) -> bool:
-        """There are labels under it, and it has none of them."""
-        return bool(self.labels) and not self.recurs
+    def stands_out(self, test: Callable[[str], bool]) -> bool:
+        """Whether the cell passes a test that most of those under it fail."""
+        return test(self.cell) and 2 * sum(map(test, self.under)) < len(self.under)
 
-    @property
+
+class _Row:
+    """One of a sheet's first rows, seen against the rows below it, bar its own repeats."""
+
+    def __init__(self, cells: Sequence[str], below: Rows) -> None:
+        others = [row for row in below if row != cells]
+        self.columns = [
+            _Column(cell, [row[i] for row in others if i < len(row) and row[i]])
+            for i, cell in enumerate(cells)
+            if cell
+        ]
+        self.labels = [column for column in self.columns if column.has_labels]
+        self.recurs = any(column.recurs for column in self.columns)
+        self.is_foreign = bool(self.labels) and not self.recurs
+        self.has_statement = any(len(units(cell)) > 2 and cell[-1] in ".!。" for cell in cells)
+        self.is_subhead = any(map(_SURVEY_SUBHEAD.fullmatch, cells))
+
+    @cached_property
     def familiarity(self) -> int:
         """2 if it has the very name of a text column, 1 if a usual one, and otherwise 0."""
-        names = [cell for cell, under in self.columns if cell not in under]
+        names = [column.cell.casefold() for column in self.columns if not column.recurs]
         if any(name in TEXT_NAMES for name in names):
             return 2
         return int(any(map(_USUAL_NAME.fullmatch, names)))
 
     def names_texts(self, most_words: int) -> bool:
         """Whether a name of so few words stands above texts, which are longer."""
-        return any(
-            _is_name(cell, most_words)
-            and 2 * sum(n for text, n in under.items() if _is_name(text, most_words))
-            < under.total()
-            for cell, under in self.columns
-        )
-
-    @property
-    def has_statement(self) -> bool:
-        return any(len(units(cell)) > 2 and cell[-1] in ".!。" for cell in self.cells)
+        # A name that is merged with the cell under it stands in both.
+        texts = [c for c in self.columns if not (c.has_labels or c.cell in c.under[1:])]
+        return any(c.stands_out(lambda cell: _is_name(cell, most_words)) for c in texts)
 
     @property
     def is_data(self) -> bool:
@@ -82,65 +87,82 @@ class _Row:
             return self.has_statement or not (self.familiarity or self.names_texts(1))
         return self.has_statement and not self.labels
 
+    def is_heading(self, header: Sequence[str] = ()) -> bool:
+        """A first row of data may well have a rare label, so it takes two further signs."""
+        if not self.is_foreign:
+            return False
+        signs = [
+            self.names_texts(_NAME_WORDS),
+            any(c.stands_out(lambda cell: cell.endswith(("?", ":"))) for c in self.columns),
+            any(name.casefold() in words(c.cell) for name in header for c in self.labels),
+            all(_kind(c.cell) not in map(_kind, c.under) for c in self.labels),
+            any(len(units(c.cell)) > max(map(len, map(units, c.under))) for c in self.labels),
+        ]
+        return signs.count(True) >= 2
 
-def find_header(sheet: Rows) -> tuple[int, list[str], bool] | None:
-    """The header's place among non-blank rows, its names, and whether it might be data instead."""
-    rows = _keys(sheet)
+
+@dataclass(frozen=True)
+class Header:
+    place: int
+    """Its place among the rows that are not blank."""
+    names: list[str]
+    may_be_data: bool = False
+
+
+def find_header(sheet: Rows) -> Header | None:
+    """The first row that names every column in regular use, unless a later one does so better."""
+    rows = _stripped(sheet)
     regular = _regular_columns(rows)
-    best: tuple[int, list[str], bool] | None = None
+    best: Header | None = None
     best_rank, met_data, above = (False, 0), False, None
-    for number, cells in enumerate(rows[:_ROWS_TRIED]):
-        if len(regular) > 1 and sum(map(bool, cells)) < 2 and not above:
+    for place, names in enumerate(rows[:_ROWS_TRIED]):
+        if len(regular) > 1 and sum(map(bool, names)) < 2 and not above:
             continue
-        row, names = _Row(cells, rows[number + 1 :]), list(sheet[number])
+        row = _Row(names, rows[place + 1 :])
         if row.is_data:
             if row.has_statement and (best or len(regular) < 2):
                 break
             met_data = True
             continue
-        if above and not _covers(cells, regular):  # A header of two rows, under merged cells.
-            names = [name if name.strip() else upper for name, upper in zip(names, above)]
-            row = _Row(_keys([names])[0], row.below)
-        rank = (_covers(row.cells, regular), row.familiarity)
+        if above and not _covers(names, regular):  # A header of two rows, under merged cells.
+            names = [name or upper for name, upper in zip(names, above)]
+            row = _Row(names, rows[place + 1 :])
+        rank = (_covers(names, regular), row.familiarity)
         above = None if rank[0] or met_data else names
-        if (met_data and not rank[1]) or _is_subhead(cells):
+        if (met_data and not row.familiarity) or row.is_subhead:
             continue
         # Of two rows that both could be the header, the upper one is a title.
-        plain = row.foreign and row.names_texts(3) and all(_is_name(c, 3) for c in cells if c)
+        plain = all(_is_name(name, _NAME_WORDS) for name in names if name) and (
+            row.is_heading() or (row.is_foreign and row.names_texts(1))
+        )
         if best is None or rank > best_rank or (rank == best_rank and not rank[1] and plain):
-            best, best_rank = (number, names, row.recurs and not rank[1]), rank
+            wordy = any(len(units(name)) > _NAME_WORDS for name in names)
+            doubtful = not row.familiarity and (row.recurs or (wordy and not row.is_heading()))
+            best, best_rank = Header(place, names, doubtful), rank
     return best
 
 
 def count_subheads(header: Sequence[str], body: Rows) -> int:
     """How many of the first rows restate the header, as the questions in a survey's export do."""
-    names, *rows = _keys([header, *body])
+    rows = _stripped(body)
     # The lower of two such rows would hide the upper one among the labels.
     for count in (2, 1):
-        if len(rows) > count and all(
-            _restates(names, _Row(cells, rows[count:])) for cells in rows[:count]
-        ):
+        tried = [_Row(cells, rows[count:]) for cells in rows[:count]]
+        if len(rows) > count and all(row.is_subhead or row.is_heading(header) for row in tried):
             return count
     return 0
 
 
-def _restates(names: Sequence[str], row: _Row) -> bool:
-    """A first row may well have a rare label, so it takes two further signs."""
-    if _is_subhead(row.cells):
-        return True
-    if not row.foreign:
+def may_open_with_header(header: Sequence[str], body: Rows) -> bool:
+    """Whether the first row of what is taken for data could be a header too."""
+    rows = _stripped(body)
+    if not rows or (row := _Row(rows[0], rows[1:])).has_statement:
         return False
-    signs = int(row.names_texts(3)) + int(any(cell.endswith(("?", ":")) for cell in row.cells))
-    signs += sum(name in words(cell) for name, cell in zip(names, row.cells) if _is_name(cell, 4))
-    for cell, under in row.labels:
-        signs += max(0, len(cell.split()) - max(len(label.split()) for label in under))
-        signs += int(_is_name(cell, 20) and not any(_is_name(label, 20) for label in under))
-    return signs >= 2
+    return row.is_foreign or (row.names_texts(1) and not _Row(header, rows).familiarity)
 
 
-def _is_subhead(cells: Sequence[str]) -> bool:
-    found = [cell for cell in cells if _SURVEY_SUBHEAD.fullmatch(cell)]
-    return any(cell != "response" for cell in found)
+def _kind(cell: str) -> tuple[bool, bool]:
+    return cell[0].isdigit(), cell[0].isupper()
 
 
 def _is_name(cell: str, most_words: int) -> bool:
@@ -148,8 +170,8 @@ def _is_name(cell: str, most_words: int) -> bool:
     return short and cell[:1].isalpha() and cell[-1] not in ".!?。"
 
 
-def _keys(rows: Rows) -> list[list[str]]:
-    return [[label_key(cell) for cell in row] for row in rows]
+def _stripped(rows: Rows) -> list[list[str]]:
+    return [[cell.strip() for cell in row] for row in rows]
 
 
 def _covers(cells: Sequence[str], columns: Sequence[int]) -> bool:

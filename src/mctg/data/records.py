@@ -10,6 +10,10 @@ from mctg.data.cells import TEXT_NAMES
 from mctg.data.decoding import Lines
 
 
+class Names(list[Any]):
+    """A row that is known to be the header."""
+
+
 def json_lines(lines: Lines) -> Iterator[Any]:
     return (_parse(lines.source, line, n) for n, line in enumerate(lines) if line.strip())
 
@@ -25,9 +29,9 @@ def json_records(lines: Lines) -> Iterator[Any]:
     content = _parse(lines.source, "".join(lines))
     if not isinstance(content, dict):
         return iter(content if isinstance(content, list) else [content])
-    if {"columns", "data"} <= content.keys() <= {"columns", "data", "index"}:  # pandas' split
-        return itertools.chain([content["columns"]], content["data"])
     lists = [value for value in content.values() if isinstance(value, list)]
+    if len(lists) == len(content) and content.keys() - {"index"} == {"columns", "data"}:
+        return itertools.chain([Names(content["columns"])], content["data"])  # pandas' split
     records = [value for value in lists if value and isinstance(value[0], dict)]
     if len(records) < len(lists) == len(content) and (
         not records or len(set(map(len, lists))) == 1

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -10,17 +10,12 @@ from typing import Any
 
 from mctg.core.errors import MctgError
 from mctg.data.cells import cell_text
-from mctg.data.header import ROWS_SEEN, count_subheads, find_header
+from mctg.data.header import ROWS_SEEN, Header, count_subheads, find_header, may_open_with_header
 
-_TOTAL = re.compile(
-    r"((grand |sub-?)?totals?|gesamt|summe|totale|totaal|итого|合计|总计|合計)\b.{0,12}"
-)
-_STATISTIC = re.compile(r"(sum|count|average|mean):?")
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|gesamt|summe|totale|totaal|итого|合计|总计|合計):?")
+_STATISTIC = re.compile(r"(sum|count|average|mean|overall|totals? .{1,20}):?")
 _FIGURE = re.compile(r"[-+]?\d[\d.,]*\s*(%|\w*)|=.*")
-_HOW_TO_GO_ON = (
-    "Add a first row that names the columns, or pass --header 0 to have them numbered. If there "
-    "is a header, pass its row, as in --header 1."
-)
+_SUMMARY_ROWS = 5
 
 Numbered = tuple[int, list[str]]
 
@@ -86,16 +81,11 @@ def from_rows(
     head, notes = list(itertools.islice(filled, ROWS_SEEN)), list(notes)
     if not head:
         return Table(source, {})
-    start, names = _header(source, head, 1 if named and header is None else header, notes)
-    names = [_name(name) for name in names]
+    found = _header(source, head, 1 if named and header is None else header, notes)
+    names, body = [_name(name) for name in found.names], head[found.place + 1 :]
     _check_distinct(source, [name for name in names if name])
-    body = head[start + 1 :]
-    if header is None and (count := count_subheads(names, [row for _, row in body])):
-        notes.append(
-            f"Skipped {count} further header row(s), from row {body[0][0]}. If that is data, pass "
-            f"--header {head[start][0]}."
-        )
-        body = body[count:]
+    if header is None:
+        body = _below_headers(head[found.place][0], names, body, notes)
     columns = _columns(source, names, itertools.chain(body, filled), notes)
     kept = {
         name or f"(column {i})": cells
@@ -105,31 +95,47 @@ def from_rows(
     return Table(source, kept, notes)
 
 
-def _header(
-    source: str, head: Sequence[Numbered], given: int | None, notes: list[str]
-) -> tuple[int, list[str]]:
-    """The header's place in `head`, and its cells."""
+def _header(source: str, head: Sequence[Numbered], given: int | None, notes: list[str]) -> Header:
     numbers, rows = [number for number, _ in head], [row for _, row in head]
     if given == 0:
-        return -1, [f"column {i + 1}" for i in range(max(map(len, rows)))]
-    if given is not None:
-        if given not in numbers:
-            raise MctgError(f"Row {given} of {source} is blank or absent. Check --header.")
-        found = numbers.index(given), rows[numbers.index(given)], False
-    elif not (found := find_header(rows)):
-        raise MctgError(f"Found no header in {source}: its rows look like data. {_HOW_TO_GO_ON}")
-    start, names, doubtful = found
-    if start:
-        notes.append(
-            f"Skipped {start} title row(s) above the header, which is row {numbers[start]}. "
-            "Change that with --header."
+        return Header(-1, [f"column {i + 1}" for i in range(max(map(len, rows)))])
+    if given is not None and given not in numbers:
+        raise MctgError(f"Row {given} of {source} is blank or absent. Check --header.")
+    found = Header(numbers.index(given), rows[numbers.index(given)]) if given else find_header(rows)
+    if found is None:
+        raise MctgError(
+            f"Found no header in {source}: its rows look like data. Add a first row that names "
+            "the columns, or pass --header 0 to have them numbered. If there is a header, pass "
+            "its row, as in --header 1."
         )
-    if doubtful:
+    if found.place:
         notes.append(
-            f"Took row {numbers[start]} as the header, though a name in it is also a label. If "
-            "there is no header, pass --header 0."
+            f"Skipped {found.place} title row(s) above the header, which is row "
+            f"{numbers[found.place]}. Change that with --header."
         )
-    return start, names
+    if found.may_be_data:
+        notes.append(
+            f"Took row {numbers[found.place]} as the header, though it looks like data. If there "
+            "is no header, pass --header 0."
+        )
+    return found
+
+
+def _below_headers(
+    header: int, names: list[str], body: list[Numbered], notes: list[str]
+) -> list[Numbered]:
+    rows = [row for _, row in body]
+    if count := count_subheads(names, rows):
+        notes.append(
+            f"Skipped {count} further header row(s), from row {body[0][0]}. If that is data, pass "
+            f"--header {header}; if it is the true header, pass --header {body[count - 1][0]}."
+        )
+    elif may_open_with_header(names, rows):
+        notes.append(
+            f"Took row {body[0][0]} as data, though it is unlike the other rows. If it is a "
+            f"header, pass --header {body[0][0]}."
+        )
+    return body[count:]
 
 
 def _columns(
@@ -137,7 +143,8 @@ def _columns(
 ) -> list[list[str]]:
     """The columns of the rows that are data."""
     columns: list[list[str]] = [[] for _ in names]
-    summaries: list[tuple[int, int, list[str]]] = []
+    last: deque[Numbered] = deque(maxlen=_SUMMARY_ROWS)
+    totals: list[Numbered] = []
     blank = repeats = previous = 0
     for number, row in body:
         blank += number - previous - 1 if previous else 0
@@ -151,41 +158,35 @@ def _columns(
         row = row[: len(names)] + [""] * (len(names) - len(row))
         if all(cell.strip() == name for cell, name in zip(row, names)):
             repeats += 1
-            continue
-        if _may_be_summary(row):
-            summaries.append((len(columns[0]), number, row))
-        for cells, cell in zip(columns, row):
-            cells.append(cell)
-    if blank or repeats:
-        notes.append(f"Skipped {blank} blank row(s) and {repeats} repeat(s) of the header.")
-    if summaries:
-        _drop_totals(columns, summaries, notes)
+        elif _sums_up(row, _TOTAL):
+            totals.append((number, row))
+        else:
+            last.append((number, row))
+            for cells, cell in zip(columns, row):
+                cells.append(cell)
+    # The text "Average" with 3 stars is data if other rows have 3 stars too, or come after it.
+    while last and _sums_up(last[-1][1], _STATISTIC) and not any(map(_ends_in_repeat, columns)):
+        totals.append(last.pop())
+        for cells in columns:
+            cells.pop()
+    if blank:
+        notes.append(f"Skipped {blank} blank row(s).")
+    if repeats:
+        notes.append(f"Skipped {repeats} repeat(s) of the header.")
+    if totals:
+        shown = (f"row {n} ({' '.join(' '.join(row).split())})" for n, row in sorted(totals)[:5])
+        notes.append(f"Left out {len(totals)} row(s) of totals: {', '.join(shown)}.")
     return columns
 
 
-def _may_be_summary(row: Sequence[str]) -> bool:
-    """Whether a row has a word such as Total, and figures beside it."""
+def _sums_up(row: Sequence[str], word: re.Pattern[str]) -> bool:
+    """Whether a row has a word such as Total, and only figures beside it."""
     first, *rest = (cell for cell in map(str.strip, row) if cell)
-    word = _TOTAL.fullmatch(first.casefold()) or _STATISTIC.fullmatch(first.casefold())
-    return bool(word and rest) and all(map(_FIGURE.fullmatch, rest))
+    return bool(rest and word.fullmatch(first.casefold())) and all(map(_FIGURE.fullmatch, rest))
 
 
-def _drop_totals(
-    columns: list[list[str]], summaries: Sequence[tuple[int, int, list[str]]], notes: list[str]
-) -> None:
-    """The text "Average" with 3 stars is data, because other rows have 3 stars too."""
-    places = {place for place, _, _ in summaries}
-    values = [{cell for i, cell in enumerate(cells) if i not in places} - {""} for cells in columns]
-    totals = [
-        (place, f"row {number} ({' '.join(' '.join(row).split())})")
-        for place, number, row in summaries
-        if not all(cell in known for cell, known in zip(row, values) if _FIGURE.fullmatch(cell))
-    ]
-    for (place, _), cells in itertools.product(reversed(totals), columns):
-        del cells[place]
-    if totals:
-        named = ", ".join(name for _, name in totals[:5])
-        notes.append(f"Left out {len(totals)} row(s) of totals: {named}.")
+def _ends_in_repeat(cells: list[str]) -> bool:
+    return bool(cells[-1]) and cells.count(cells[-1]) > 1
 
 
 def _leaves(

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 # Scripts that put no space between words: Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han.
 _UNSPACED = (
@@ -12,6 +13,7 @@ _UNSPACED = (
 _MARKS = "".join(c for c in map(chr, range(0x591, 0x1800)) if unicodedata.category(c)[0] == "M")
 _CHARACTER = re.compile(f"[{_UNSPACED}]")
 _UNIT = re.compile(rf"\W*[{_UNSPACED}]\W*|[^{_UNSPACED}]+")
+_SPACE_BETWEEN_CHARACTERS = re.compile(rf"([{_UNSPACED}][^\w ]*) (?=[^\w ]*[{_UNSPACED}])")
 _WORD = re.compile(rf"\w[\w{_MARKS}]*")
 
 
@@ -25,6 +27,11 @@ def units(text: str) -> list[str]:
     if text.isascii() or len(_CHARACTER.findall(text)) < len(pieces):
         return pieces
     return [unit for piece in pieces for unit in _UNIT.findall(piece)]
+
+
+def join_units(parts: Iterable[str]) -> str:
+    """A text of these units, with a space between two unless their script has none."""
+    return _SPACE_BETWEEN_CHARACTERS.sub(r"\1", " ".join(parts))
 
 
 def words(text: str) -> list[str]:
