@@ -12,6 +12,7 @@ import re
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pandas
@@ -20,24 +21,25 @@ import mctg
 
 USUAL_ROWS = 5_000
 WRITERS = {
-    "csv": lambda frame, path: frame.to_csv(path, index=False),
-    "jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
-    "json": lambda frame, path: frame.to_json(path, orient="records"),
-    "parquet": lambda frame, path: frame.to_parquet(path),
-    "xlsx": lambda frame, path: frame.to_excel(path, index=False),
+    "csv": partial(pandas.DataFrame.to_csv, index=False),
+    "jsonl": partial(pandas.DataFrame.to_json, orient="records", lines=True, force_ascii=False),
+    "records.json": partial(pandas.DataFrame.to_json, orient="records", force_ascii=False),
+    "columns.json": pandas.DataFrame.to_json,
+    "parquet": pandas.DataFrame.to_parquet,
+    "xlsx": partial(pandas.DataFrame.to_excel, index=False),
 }
 
 
 def table(size: int) -> pandas.DataFrame:
-    """Each text is two sentences of the sample corpus and a number. One in 100 has an emoji."""
+    """Each text is one of the sample corpus with a number. One in 100 has an emoji."""
     corpus, rng = mctg.load("sample").corpus, random.Random(0)
     rows = []
     for number in range(size):
-        first, second = rng.sample(range(len(corpus)), 2)
-        text = f"{corpus.texts[first]} {corpus.texts[second]} {number}"
+        row = rng.randrange(len(corpus))
+        text = f"{corpus.texts[row]} {number}"
         if number % 100 == 0:
             text += " \N{SLIGHTLY SMILING FACE}"
-        rows.append({"text": text, **corpus.grid.named(corpus.combinations[first])})
+        rows.append({"text": text, **corpus.grid.named(corpus.combinations[row])})
     return pandas.DataFrame(rows)
 
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import mctg
 from mctg.data import files
 from mctg.data.writing import ENDINGS, delimited_text, write_table
+from tests.data.tables import content
 from tests.helpers import REAL_DATA, needs_real_data, write_lines
 
 HEADER = ["comment", "mood", "stars"]
@@ -31,10 +32,6 @@ def as_csv(rows, **options):
     buffer = io.StringIO()
     csv.writer(buffer, **{"lineterminator": "\n"} | options).writerows(rows)
     return buffer.getvalue()
-
-
-def content(dataset):
-    return [[text, *c] for text, c in zip(dataset.corpus.texts, dataset.corpus.combinations)]
 
 
 CLEAN = as_csv([HEADER, *ROWS])

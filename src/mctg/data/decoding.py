@@ -1,9 +1,12 @@
-"""Bytes become lines of text."""
+"""Bytes become text."""
 
 import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+
+import chardet
 
 from mctg.core.errors import MctgError
 
@@ -26,17 +29,25 @@ class Lines:
     encoding: str
 
     def __iter__(self) -> Iterator[str]:
-        buffer = io.BytesIO(self.raw)
+        for line in self._read(-1, "\n"):
+            yield from io.StringIO(_LINE_END.sub("\n", line)) if "\r" in line else [line]
+
+    def pieces(self) -> Iterator[str]:
+        """The lines, with any long one cut into pieces."""
+        return self._read(2**16, None)
+
+    def _read(self, longest: int, newline: str | None) -> Iterator[str]:
+        buffer, number = io.BytesIO(self.raw), 1
         try:
-            stream = io.TextIOWrapper(buffer, self.encoding, newline="\n")
-            for number, line in enumerate(stream, 1):
-                if "\x00" in line:
+            stream = io.TextIOWrapper(buffer, self.encoding, newline=newline)
+            for piece in iter(partial(stream.readline, longest), ""):
+                if "\x00" in piece:
                     raise MctgError(
                         f"Line {number} of {self.source} has a NUL character. Remove it or, if "
                         "the file has many, name its encoding with --encoding."
                     )
-                line = line.removeprefix("\ufeff") if number == 1 else line
-                yield from io.StringIO(_LINE_END.sub("\n", line)) if "\r" in line else [line]
+                yield piece.removeprefix("\ufeff") if number == 1 else piece
+                number += piece.count("\n")
         except UnicodeDecodeError as error:
             at = buffer.tell() - len(error.object) + error.start
             number = self.raw.count(b"\n", 0, at) + 1
@@ -52,15 +63,13 @@ class Lines:
 
 
 def decode(source: str, raw: bytes, encoding: str | None, notes: list[str]) -> Lines:
-    if not encoding:
-        import chardet
-
-        found = chardet.detect(
-            raw, max_bytes=len(raw) + 1, include_encodings=_DETECTED, no_match_encoding="utf-8"
-        )
-        encoding = found["encoding"] or "utf-8"
-        if encoding == "Windows-1252":
-            if _NOT_WESTERN.search(raw):
-                return Lines(source, raw, "utf-8")  # Its refusal names the first stray byte.
-            notes.append(f"Read {source} as {encoding}; pass --encoding if accents look wrong.")
-    return Lines(source, raw, encoding)
+    if encoding:
+        return Lines(source, raw, encoding)
+    found = chardet.detect(
+        raw, max_bytes=len(raw) + 1, include_encodings=_DETECTED, no_match_encoding="utf-8"
+    )["encoding"]
+    if found == "Windows-1252":
+        if _NOT_WESTERN.search(raw):
+            return Lines(source, raw, "utf-8")  # Its refusal names the first stray byte.
+        notes.append(f"Read {source} as {found}; pass --encoding if accents look wrong.")
+    return Lines(source, raw, found or "utf-8")

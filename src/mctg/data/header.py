@@ -75,8 +75,7 @@ class _Row:
 
     def names_texts(self, most_words: int) -> bool:
         """Whether a name of so few words stands above texts, which are longer."""
-        # A name that is merged with the cell under it stands in both.
-        texts = [c for c in self.columns if not (c.has_labels or c.cell in c.under[1:])]
+        texts = [column for column in self.columns if not (column.has_labels or column.recurs)]
         return any(c.stands_out(lambda cell: _is_name(cell, most_words)) for c in texts)
 
     @property
@@ -122,7 +121,7 @@ def find_header(sheet: Rows) -> Header | None:
         if row.is_data:
             if row.has_statement and (best or len(regular) < 2):
                 break
-            met_data = True
+            met_data = met_data or _covers(names, regular)
             continue
         if above and not _covers(names, regular):  # A header of two rows, under merged cells.
             names = [name or upper for name, upper in zip(names, above)]

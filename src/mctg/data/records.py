@@ -2,12 +2,15 @@
 
 import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from mctg.core.errors import MctgError
-from mctg.data.cells import TEXT_NAMES
+from mctg.data.cells import TEXT_NAMES, cell_text
 from mctg.data.decoding import Lines
+
+_NOT_SPACE = re.compile(r"\S")
 
 
 class Names(list[Any]):
@@ -15,20 +18,19 @@ class Names(list[Any]):
 
 
 def json_lines(lines: Lines) -> Iterator[Any]:
-    return (_parse(lines.source, line, n) for n, line in enumerate(lines) if line.strip())
+    return (_parse(lines.source, line.rstrip(), n) for n, line in enumerate(lines) if line.strip())
 
 
 def json_records(lines: Lines) -> Iterator[Any]:
     """Objects, or else lists of cells with the header among them."""
-    first = list(itertools.islice(filter(str.strip, lines), 2))
-    if len(first) > 1 and first[0].rstrip().endswith(("}", "]")) and first[1].lstrip()[0] in "{[":
+    opening = next(filter(str.strip, lines.pieces()), "").lstrip()
+    if not opening or _has_value_a_line(lines):
         return json_lines(lines)
-    if not first:
-        return iter(())
-    del first
-    content = _parse(lines.source, "".join(lines))
+    if opening.startswith("["):
+        return _items(lines)
+    content = _parse(lines.source, "".join(lines.pieces()), hook=_share_labels)
     if not isinstance(content, dict):
-        return iter(content if isinstance(content, list) else [content])
+        return iter([content])
     lists = [value for value in content.values() if isinstance(value, list)]
     if len(lists) == len(content) and content.keys() - {"index"} == {"columns", "data"}:
         return itertools.chain([Names(content["columns"])], content["data"])  # pandas' split
@@ -58,15 +60,61 @@ def column_records(source: str, columns: Mapping[Any, Iterable[Any]]) -> Iterato
         ) from error
 
 
+def _has_value_a_line(lines: Lines) -> bool:
+    """Whether the first line closes an object or a list, and the second opens one."""
+    last, ended = "", False
+    for piece in lines.pieces():
+        if ended and piece.strip():
+            return last in "}]" and piece.lstrip()[0] in "{["
+        last = piece.rstrip()[-1:] or last
+        ended = bool(last) and piece.endswith("\n")
+    return False
+
+
+def _items(lines: Lines) -> Iterator[Any]:
+    """The items of a list, one by one, since all at once take several times the file's size."""
+    pieces, decoder = lines.pieces(), json.JSONDecoder()
+    text, at, wanted = next(filter(str.strip, pieces)).lstrip(), 1, 1
+    while True:
+        try:
+            item, end = decoder.raw_decode(text, _skip_spaces(text, at))
+            end = _skip_spaces(text, end)
+            mark = text[end : end + 1]
+        except (ValueError, RecursionError):
+            mark = ""
+        if mark in (",", "]"):
+            yield item
+            at, wanted = end + 1, 1
+            if mark == "]":
+                break
+        elif more := "".join(itertools.islice(pieces, wanted)):
+            text, at, wanted = text[at:] + more, 0, 2 * wanted
+        else:
+            break
+    if mark != "]" or (text[at:] + "".join(pieces)).strip():
+        _parse(lines.source, "".join(lines))  # The list is empty, or this names the faulty line.
+
+
+def _skip_spaces(text: str, at: int) -> int:
+    return found.start() if (found := _NOT_SPACE.search(text, at)) else len(text)
+
+
 def _like_column_names(keys: Mapping[str, Any]) -> tuple[bool, bool, int]:
     """Rows tend to be numbered, and to outnumber the columns."""
     named = any(key.casefold() in TEXT_NAMES for key in keys)
     return not all(map(str.isdecimal, keys)), named, -len(keys)
 
 
-def _parse(source: str, text: str, lines_above: int = 0) -> Any:
+def _share_labels(record: dict[str, Any]) -> dict[str, Any]:
+    for key, value in record.items():
+        if isinstance(value, str):
+            record[key] = cell_text(value)
+    return record
+
+
+def _parse(source: str, text: str, lines_above: int = 0, hook: Any = None) -> Any:
     try:
-        return json.loads(text.rstrip())
+        return json.loads(text, object_hook=hook)
     except (ValueError, RecursionError) as error:
         number = lines_above + getattr(error, "lineno", 1)
         raise MctgError(
