@@ -1,6 +1,6 @@
 """The peak memory and the time of `mctg.load`, at 10 and 100 times the usual 5,000 rows.
 
-Each file is read in a process of its own, after a small file of its format has loaded the libraries.
+Each file is read in a process of its own, after a small one has loaded the libraries.
 The peak is the growth of the resident set, which Linux reports. It is divided by the size of the
 file or, for a compressed format, by the size of the same table as CSV.
 """

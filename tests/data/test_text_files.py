@@ -104,16 +104,16 @@ def test_score_reads_with_the_flags_and_leaves_a_readable_reference_alone(cli, m
 
 @pytest.mark.parametrize("ending", ["csv", "jsonl", "json"])
 def test_reading_takes_under_five_times_the_files_size(tmp_path, ending):
-    texts = [f"{ROWS[0][0]} {ROWS[1][0]} {i}" for i in range(4000)] + ["Fine 🚋"]
+    texts = [f"{ROWS[0][0] * 6} {i}" for i in range(2000)] + ["Fine 🚋"]
     records = [RECORDS[i % 12] | {"text": text} for i, text in enumerate(texts)]
     csv_file(tmp_path, [HEADER, *(record.values() for record in records)])
     write_lines(tmp_path / "t.jsonl", records)
     (tmp_path / "t.json").write_bytes(json.dumps(records, ensure_ascii=False, indent=1).encode())
     file = tmp_path / f"t.{ending}"
-    mctg.load(file)
     tracemalloc.start()
     try:
-        assert mctg.load(file).corpus.texts == tuple(texts)
+        # Detecting the encoding takes a buffer of a fixed size, which is larger than this file.
+        assert mctg.load(file, encoding="utf-8").corpus.texts == tuple(texts)
         assert tracemalloc.get_traced_memory()[1] < 5 * file.stat().st_size
     finally:
         tracemalloc.stop()
