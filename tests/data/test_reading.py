@@ -50,6 +50,7 @@ SAVED_BY_PEOPLE = {
     "header again": as_csv([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]).encode(),
     "index": as_csv([["", *HEADER], *([i, *row] for i, row in enumerate(ROWS))]).encode(),
     "id": as_csv([["row_id", *HEADER], *([i % 3, *row] for i, row in enumerate(ROWS))]).encode(),
+    "full stop": CLEAN.replace(",None,", ",None.,", 1).encode(),
     "spaces and case": as_csv(
         [[" comment", "mood ", "stars"], [ROWS[0][0], " na ", "1.0"], *ROWS[1:]]
     ).encode(),

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from mctg.data.cells import NotText, Typed, is_list
 
 _SEPARATOR = re.compile(r"\s*[|;]\s*|, |(?<=\D),(?=\D)")
+_FULL_STOP = re.compile(r"(?<=[^\W\d])\.$")
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""")
 
 
@@ -20,8 +21,10 @@ def label_key(label: str) -> str:
 
 
 def attribute_key(label: str) -> str:
-    """As `label_key`, and the order of a list does not count: `b|a` and `['a', 'b']` are `a|b`."""
-    return "|".join(sorted(_SEPARATOR.split(label_key(_tidy(label)))))
+    """As `label_key`, and neither a full stop after a word nor the order of a list counts: `b|a.`
+    and `['a', 'b']` are `a|b`."""
+    key = _FULL_STOP.sub("", label_key(_tidy(label)))
+    return "|".join(sorted(_SEPARATOR.split(key)))
 
 
 def spellings(labels: Iterable[str]) -> dict[str, str]:
