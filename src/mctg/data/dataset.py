@@ -179,14 +179,14 @@ def _corpora(
             raise MctgError(f"No row of {table.source} has a text and every label. Check --aspect.")
         skipped += combinations.count(())
         groups = map(str.strip, column(table, columns.group) if columns.group else ())
-        rows = [tuple(compress(values, combinations)) for values in (texts, combinations, groups)]
+        texts, kept = list(compress(texts, combinations)), tuple(compress(groups, combinations))
         found = {
             aspect: tuple(sorted({cell[i] for cell in cells}, key=str.casefold))
             for i, aspect in enumerate(columns.aspects)
         }
         grid = corpora[0].grid if corpora else Grid(found).describe(describe)
         _check_attributes(table.source, found, grid)
-        corpora.append(Corpus.build(grid, *rows))
+        corpora.append(Corpus.build(grid, texts, tuple(filter(None, combinations)), kept))
     return corpora, skipped
 
 

@@ -43,7 +43,8 @@ def _rows(page: CalamineSheet) -> Iterator[list[Any]]:
     for (top, left), (bottom, _) in page.merged_cell_ranges or ():
         for number in range(top + 1, min(bottom, page.total_height) + 1):
             continued[number].append(left)
-    margin, above = [""] * (page.start or (0, 0))[1], []
+    margin = [""] * (page.start or (0, 0))[1]
+    above: list[Any] = []
     for number, values in enumerate(page.iter_rows()):
         row = [*margin, *map(_value, values)]
         for column in continued.get(number, ()):
