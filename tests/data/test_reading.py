@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import mctg
 from mctg.data import files
 from mctg.data.writing import ENDINGS, delimited_text, write_table
+from tests.data.tables import content
 from tests.helpers import REAL_DATA, needs_real_data, write_lines
 
 HEADER = ["comment", "mood", "stars"]
@@ -33,10 +34,6 @@ def as_csv(rows, **options):
     return buffer.getvalue()
 
 
-def content(dataset):
-    return [[text, *c] for text, c in zip(dataset.corpus.texts, dataset.corpus.combinations)]
-
-
 CLEAN = as_csv([HEADER, *ROWS])
 SAVED_BY_PEOPLE = {
     "semicolons": as_csv([HEADER, *ROWS], delimiter=";").encode(),
@@ -53,6 +50,7 @@ SAVED_BY_PEOPLE = {
     "header again": as_csv([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]).encode(),
     "index": as_csv([["", *HEADER], *([i, *row] for i, row in enumerate(ROWS))]).encode(),
     "id": as_csv([["row_id", *HEADER], *([i % 3, *row] for i, row in enumerate(ROWS))]).encode(),
+    "full stop": CLEAN.replace(",None,", ",None.,", 1).encode(),
     "spaces and case": as_csv(
         [[" comment", "mood ", "stars"], [ROWS[0][0], " na ", "1.0"], *ROWS[1:]]
     ).encode(),
