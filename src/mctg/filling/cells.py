@@ -6,7 +6,7 @@ from typing import Any
 
 from mctg.core.errors import MctgError
 from mctg.core.grid import Combination, Grid, match_name
-from mctg.data.columns import label_key
+from mctg.data.labels import attribute_key
 from mctg.data.corpus import Corpus
 
 MAX_NEW_ROWS = 1_000_000
@@ -72,7 +72,7 @@ def with_new(grid: Grid, new: Mapping[str, Mapping[str, str]]) -> Grid:
             attribute, known = str(label).strip(), grid.aspects[aspect]
             if not attribute:
                 raise MctgError(f"--new names no attribute of {aspect}. Write {aspect}=NAME.")
-            if label_key(attribute) in map(label_key, known):
+            if attribute_key(attribute) in map(attribute_key, known):
                 raise MctgError(f"The table already has {aspect}={attribute}. Leave out --new.")
             grid = replace(grid, aspects={**grid.aspects, aspect: (*known, attribute)})
             grid = grid.describe({aspect: {attribute: words}}) if words else grid
