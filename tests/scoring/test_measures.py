@@ -36,6 +36,9 @@ def test_the_measures_of_a_worked_example():
         "dist3": 0.3333,
         "mean_words": 8,
         "copy_rate": 0.25,
+        "natural": None,
+        "duplicate_rate": None,
+        "usable": None,
     }
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from mctg.core.errors import MctgError
 from mctg.core.grid import Combination, Grid, match_name
-from mctg.data.labels import attribute_key
 from mctg.data.corpus import Corpus
+from mctg.data.labels import attribute_key
 
 MAX_NEW_ROWS = 1_000_000
 _LEAST_TRIES = 32

@@ -15,6 +15,7 @@ from mctg.filling.cells import Cell
 from mctg.filling.job import Job
 from mctg.filling.writers import LocalWriter
 from mctg.methods.base import Method
+from mctg.methods.fluent import Fluent
 from mctg.methods.in_context import InContext
 from mctg.training.loop import Session
 
@@ -40,14 +41,14 @@ def estimate(job: Job, corpus: Corpus, cells: Mapping[Combination, Cell]) -> dic
     if isinstance(method, InContext) and not job.saved:
         method.fit(corpus, Session(job.seed))  # It only picks its demonstrations.
     asked = method.grid.combination(corpus.grid.named(first))
-    prompt = method.prompt(asked) if hasattr(method, "prompt") else None
+    opening = method.prompt(asked) if isinstance(method, InContext | Fluent) else None
     candidates = sum(cell.needed for cell in cells.values()) * LocalWriter.surplus / _LOCAL_YIELD
     passes = candidates * _DRAFT_PASSES * (1 + job.recipe.drafts()) / 2
     passes += _CHECKING_PASSES * (min(len(corpus), 4000) + 2 * candidates)
     if isinstance(settings := method.settings, LoopSettings) and not job.saved:
         most = settings.max_updates * settings.batch_size or math.inf
         passes += _TRAINING_PASSES * min(most, settings.epochs * len(corpus))
-    return {"prompt": prompt, "seconds": math.ceil(passes * _seconds_a_pass(method, corpus))}
+    return {"prompt": opening, "seconds": math.ceil(passes * _seconds_a_pass(method, corpus))}
 
 
 @torch.no_grad()

@@ -12,7 +12,8 @@ _LIST_MARK = re.compile(r"\s*(?:\(?\d{1,3}[.):]|[-*\N{BULLET}])\s+")
 _REFUSAL = re.compile(
     r"\bas an? (?:AI|language model)\b|^[^.!?]{0,40}?(?:[.!] )?\bI"
     r"(?: can ?not| can't| won't| will not| must decline|(?:'m| am) (?:unable|not able) to)"
-    r" (?:(?:help|assist)(?: you)?(?: with (?:that|this|your request)|[.!]| in | to | (?:writ|creat|generat)\w+)"
+    r" (?:(?:help|assist)(?: you)?"
+    r"(?: with (?:that|this|your request)|[.!]| in | to | (?:writ|creat|generat)\w+)"
     r"|comply|fulfil|generate|produce|create|provide|write|do that|continue with)",
     re.IGNORECASE,
 )
@@ -66,7 +67,7 @@ def _from_lines(content: str, multiline: bool) -> list[str]:
 def _unquoted(text: str) -> str:
     """Quotes go only if they wrap the whole text, and not in `"Yes," she said, "now."`."""
     inner = text[1:-1]
-    for opening, closing in _QUOTES:
+    for opening, closing in map(tuple, _QUOTES):
         others = re.sub(r"(?<=\w)['\u2019](?=\w)", "", inner)
         if text[:1] == opening and text[-1:] == closing and closing not in others:
             return inner.strip()

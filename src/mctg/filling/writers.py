@@ -26,7 +26,9 @@ _UNREADABLE_TRIES = 3
 class Writer(Protocol):
     surplus: float
     """Good candidates to collect for each row that is needed, so that there is a choice."""
-    texts_an_ask: int
+
+    @property
+    def texts_an_ask(self) -> int: ...
 
     def answer(self, asks: Sequence[Ask], journal: Journal) -> None:
         """Record an answer to each ask, or to as many as a cap allows."""

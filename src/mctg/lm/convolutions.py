@@ -48,7 +48,7 @@ def int8_product(weight: Tensor, scale: Tensor, bias: Tensor) -> Product:
         weight[..., None, None], scale, 1.0, 0, *geometry, [1, weight.shape[1], TYPICAL_ROWS, 1]
     )
     kernel = torch.ops.onednn.qconv2d_pointwise.default
-    rest = (1.0, 0, packed, scale, zeros, bias, *geometry, 1.0, 0, torch.float32, "none", [], "")
+    rest = [1.0, 0, packed, scale, zeros, bias, *geometry, 1.0, 0, torch.float32, "none", (), ""]
     return _over_rows(lambda x: kernel(x, *rest))
 
 

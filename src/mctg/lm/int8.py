@@ -53,5 +53,5 @@ class Int8Product:
 def _matrix_product(weight: Tensor, scale: Tensor, bias: Tensor) -> convolutions.Product:
     packed = torch.ops.onednn.qlinear_prepack(weight, [convolutions.TYPICAL_ROWS, weight.shape[1]])
     zeros = torch.zeros(len(weight), dtype=torch.long)
-    rest = (1.0, 0, packed, scale, zeros, bias, 1.0, 0, torch.float32, "none", [], "")
+    rest = [1.0, 0, packed, scale, zeros, bias, 1.0, 0, torch.float32, "none", (), ""]
     return lambda x: torch.ops.onednn.qlinear_pointwise.default(x, *rest)

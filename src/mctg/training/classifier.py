@@ -138,7 +138,7 @@ class Classifier(nn.Module):
     def logits(self, texts: Sequence[str]) -> Sequence[Tensor]:
         """For each aspect, [text, attribute]."""
         logits: Tensor = self.head(self.encoder(self.encoder.tokenize(texts)))
-        return logits.split(self.grid.shape, 1)
+        return torch.split(logits, list(self.grid.shape), 1)
 
     def predict(self, texts: Sequence[str]) -> list[Combination]:
         if not texts:

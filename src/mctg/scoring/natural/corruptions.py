@@ -5,6 +5,8 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
+from mctg.data.words import units
+
 Words = list[str]
 
 _FUNCTION_WORD_SHARE = 0.4
@@ -22,7 +24,7 @@ def bare(word: str) -> str:
 def common_words(texts: Sequence[str]) -> list[str]:
     """The commonest words, which between them make up much of the text. In any language these
     are mostly its function words."""
-    counts = Counter(word for text in texts for word in map(bare, text.split()) if word)
+    counts = Counter(word for text in texts for word in map(bare, units(text)) if word)
     common, left = [], _FUNCTION_WORD_SHARE * counts.total()
     for word, count in counts.most_common():
         if left <= 0:
@@ -33,10 +35,10 @@ def common_words(texts: Sequence[str]) -> list[str]:
 
 
 class Corruptions:
-    """Each method spoils one text, given as its space-separated pieces."""
+    """Each method spoils one text, given as its `units`."""
 
     def __init__(self, texts: Sequence[str], seed: int) -> None:
-        self.rng, self.texts = random.Random(seed), [text.split() for text in texts]
+        self.rng, self.texts = random.Random(seed), [units(text) for text in texts]
         self.common = set(common_words(texts))
         self.content = [w for words in self.texts for w in self._content(words)] or ["a"]
         self.following: dict[str, list[str]] = defaultdict(list)

@@ -19,6 +19,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
+from mctg.data.words import join_units, units
 from mctg.lm.backbone import Backbone
 from mctg.scoring.contract import Scorer, ScorerSettings, Scores, Texts
 from mctg.scoring.natural.corruptions import Corruptions
@@ -176,7 +177,7 @@ def _examples(real: Sequence[str], count: int, corruptions: Corruptions) -> list
     for number, (kind, spoil) in zip(range(wanted), itertools.cycle(turns)):
         # A turn is a step along the texts too, so that each text meets several kinds.
         source = (number + number // len(real)) % len(real)
-        tries = (" ".join(spoil(real[source].split())) for _ in range(5))
+        tries = (join_units(spoil(units(real[source]))) for _ in range(5))
         if spoilt := next((text for text in tries if text not in ("", real[source])), None):
             examples.append(Example(kind, source, spoilt))
     return examples

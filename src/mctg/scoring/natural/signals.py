@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from mctg.core.progress import progress
+from mctg.data.words import units
 from mctg.lm.backbone import Backbone
 from mctg.lm.batching import Tokens, by_length
 from mctg.lm.device import has_bfloat16
@@ -98,7 +99,7 @@ def surprise_signals(reading: Reading, unigram: Tensor, cut_off: bool) -> list[f
 
 def word_signals(text: str, tokens: int, common: Collection[str]) -> list[float]:
     """Repetition, which a language model finds all too likely, and the share of content words."""
-    words = [word for word in map(bare, text.split()) if word] or [""]
+    words = [word for word in map(bare, units(text)) if word] or [""]
     stems = [word[:_STEM] for word in words if word not in common] or [""]
     bigrams = list(pairwise(["", *words]))
     close = sum(stem in stems[max(0, i - 4) : i] for i, stem in enumerate(stems))

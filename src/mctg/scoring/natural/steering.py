@@ -26,7 +26,11 @@ _MOST_ROWS = 128
 
 @torch.no_grad()
 def over_steered(
-    model: Backbone, context: Sequence[str], real: Sequence[str], common: Collection[str], count: int
+    model: Backbone,
+    context: Sequence[str],
+    real: Sequence[str],
+    common: Collection[str],
+    count: int,
 ) -> list[str]:
     """A continuation of the first few tokens of each of the first `count` real texts. Each may use
     only the corpus's tokens, and is pushed towards the content words of some random texts."""
