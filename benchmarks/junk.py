@@ -75,8 +75,8 @@ def share(scorer: mctg.Scorer, texts: Sequence[str]) -> float:
 
 def fitted(real: Corpus, name: str = "small", options: dict | None = None) -> mctg.Scorer:
     preset = Preset.load(name, options)
-    model = ModelRef.resolve(preset.perplexity.model)
-    reference = Reference(real, real, real, None, model, preset.generation().max_tokens)
+    models = map(ModelRef.resolve, (preset.judge.model, preset.perplexity.model))
+    reference = Reference(real, real, real, *models, preset.generation().max_tokens)
     scorer = ScorerRecipe.resolve("natural", preset).build(reference, "auto")
     scorer.fit()
     return scorer

@@ -74,6 +74,7 @@ def tiny(models):
         "judge.precision": "float32",
         "perplexity.model": models["gpt2"],
         "natural.max_positions": 1000,
+        "natural.max_updates": 2,
         "natural.enabled": False,
         "duplicates.enabled": False,
         "worth.enabled": False,

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import mctg
 from mctg.scoring.measures import ScoredText, measure, variety
-from mctg.scoring.natural.corruptions import Corruptions
+from mctg.scoring.natural.corruptions import TURNS, Corruptions
 from tests.helpers import ROOT, write_lines
 
 
@@ -25,8 +25,8 @@ def test_a_file_is_scored_against_a_reference_without_labels(cli, corpus, models
 @given(st.lists(st.text(min_size=1).filter(str.split), min_size=1, max_size=5), st.integers(0, 99))
 def test_any_text_can_be_corrupted(texts, seed):
     corruptions = Corruptions(texts, seed)
-    for spoil, _ in corruptions.kinds().values():
-        assert all(isinstance(word, str) for word in spoil(texts[0].split()))
+    for kind in TURNS:
+        assert corruptions.spoil(texts[0], kind) not in ("", texts[0])
 
 
 def test_usable_needs_every_condition():

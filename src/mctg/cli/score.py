@@ -17,6 +17,9 @@ def command(
         str | None, Option(metavar="DATA", help="Real text, for naturalness and copies.")
     ] = None,
     perplexity_model: Annotated[str | None, Option(help="Instead of the preset's.")] = None,
+    judge_model: Annotated[
+        str | None, Option(help="The encoder that `natural` tunes, instead of the preset's.")
+    ] = None,
     preset: PresetName = "small",
     device: Device = "auto",
     as_json: Json = False,
@@ -28,6 +31,7 @@ def command(
         judge,
         reference=reference,
         perplexity_model=perplexity_model,
+        judge_model=judge_model,
         preset=preset,
         device=device,
         **reading.arguments(),

@@ -97,9 +97,9 @@ class Checks:
     @cached_property
     def _scorer(self) -> Scorer[Any]:
         recipe, reader, tokens = self.models.natural, self.models.reader, self.models.max_tokens
-        real = self.corpus
-        scorer = recipe.build(Reference(real, real, real, None, reader, tokens), self.device)
-        path = self._stored("natural", recipe.identity(), asdict(reader), tokens)
+        real, encoder = self.corpus, self.models.encoder
+        scorer = recipe.build(Reference(real, real, real, encoder, reader, tokens), self.device)
+        path = self._stored("natural", recipe.identity(), asdict(reader), asdict(encoder), tokens)
         if path and path.exists():
             restore_fit(scorer, path)
             return scorer

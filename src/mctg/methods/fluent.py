@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import torch
+from numpy.random import Generator
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional
@@ -28,7 +29,8 @@ from mctg.lm.sampler import Request, Step, sample
 from mctg.lm.stream import Stream
 from mctg.methods.guidance import aspect_strengths, guide_within_kinds, token_kinds
 from mctg.methods.joint import JointMethod
-from mctg.training.joint import JointSettings
+from mctg.training import schedule
+from mctg.training.joint import Examples, JointSettings
 from mctg.training.loop import Session, Stats
 
 _CANDIDATES = 200
@@ -65,6 +67,10 @@ class Fluent(JointMethod):
     def fit(self, corpus: Corpus, session: Session) -> Stats:
         self.state["seen"] = [list(cell) for cell in corpus.cells]
         return super().fit(corpus, session)
+
+    def _epoch(self, examples: Examples, rng: Generator) -> list[schedule.Rows]:
+        lengths = [len(text) for text in examples.tokens]
+        return schedule.similar_lengths(lengths, self.settings.batch_size, rng)
 
     def prompt(self, combination: Combination) -> str:
         names = [aspect.replace("_", " ") for aspect in self.grid.aspects]

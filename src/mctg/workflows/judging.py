@@ -74,6 +74,7 @@ def score(
     header: int | None = None,
     reference: Any = None,
     perplexity_model: str | None = None,
+    judge_model: str | None = None,
     preset: str = "small",
     device: str = "auto",
 ) -> dict[str, Any]:
@@ -81,7 +82,8 @@ def score(
 
     Each has its text under `text` or `review` (or the key that `text` names) and a key for each
     aspect. Without a judge, the accuracies are None and have no intervals. `reference` is real
-    text, with or without labels, against which `natural` and copies are measured.
+    text, with or without labels, against which `natural` and copies are measured. `natural`
+    reads with the perplexity model, and tunes the encoder `judge_model`.
 
     The arguments for reading are those of `mctg.load`. `aspects` limits the aspects that are
     judged. `reference` is read with them only if it cannot be read without.
@@ -96,7 +98,9 @@ def score(
     real = [] if reference is None else _real_texts(reference, options, text)
     layers = Preset.load(preset)
     scorer = Backbone(perplexity_model or layers.perplexity.model, device)
-    natural = _natural(rows, real, scorer, layers) if real else [None] * len(rows)
+    # Whoever names a model may be offline, or have a language that the preset's cannot read.
+    encoder = judge_model or (None if perplexity_model else layers.judge.model)
+    natural = _natural(rows, real, scorer, encoder, layers) if real else [None] * len(rows)
     copies = find_copies(rows, real) if real else [None] * len(rows)
     found = zip(
         score_texts(rows, attributes, judge, scorer), copies, natural, repeats_earlier(rows)
@@ -131,13 +135,21 @@ def _real_texts(reference: Any, options: FileOptions, text: str | None) -> list[
     return texts
 
 
-def _natural(texts: Sequence[str], real: Sequence[str], model: Backbone, preset: Preset) -> Any:
+def _natural(
+    texts: Sequence[str], real: Sequence[str], model: Backbone, encoder: str | None, preset: Preset
+) -> Any:
+    if encoder is None:
+        log.warning(
+            "With --perplexity-model alone, natural has no encoder and lets more junk pass. Name "
+            f"one with --judge-model, such as {preset.judge.model}."
+        )
     # The detector must not learn from the very texts that it is to judge, if it can help it.
     scored = set(map(canonical, texts))
     apart = [text for text in real if canonical(text) not in scored]
     kept = apart if len(set(apart)) >= LEAST_TEXTS else real
     corpus = Corpus.build(Grid({}), kept, [()] * len(kept))
-    against = Reference(corpus, corpus, corpus, None, model.ref, preset.generation().max_tokens)
+    models = ModelRef.resolve(encoder) if encoder else None, model.ref
+    against = Reference(corpus, corpus, corpus, *models, preset.generation().max_tokens)
     scorer = Natural(NaturalSettings.parse(preset.section("natural"), "natural"), against, "auto")
     scorer.model = model
     scorer.fit()

@@ -3,12 +3,24 @@ a detector that learns from them has no reason to learn what the corpus is about
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from mctg.data.words import units
+from mctg.data.words import join_units, units
 
 Words = list[str]
 
+# Each kind's turns in a round. Subtle kinds need more examples.
+TURNS = {
+    "reordered": 2,
+    "looped": 1,
+    "listed": 1,
+    "unfinished": 3,
+    "headless": 3,
+    "spliced": 6,
+    "stuffed": 3,
+    "wandering": 2,
+    "garbled": 1,
+}
 _FUNCTION_WORD_SHARE = 0.4
 
 
@@ -35,7 +47,7 @@ def common_words(texts: Sequence[str]) -> list[str]:
 
 
 class Corruptions:
-    """Each method spoils one text, given as its `units`."""
+    """Each kind has a method, which spoils one text that is given as its `units`."""
 
     def __init__(self, texts: Sequence[str], seed: int) -> None:
         self.rng, self.texts = random.Random(seed), [units(text) for text in texts]
@@ -46,19 +58,11 @@ class Corruptions:
             for word, after in zip(words, [*words[1:], ""]):
                 self.following[word].append(after)
 
-    def kinds(self) -> dict[str, tuple[Callable[[Words], Words], int]]:
-        """Each kind, with its number of turns in a round. Subtle kinds need more examples."""
-        return {
-            "reordered": (self.reordered, 2),
-            "looped": (self.looped, 1),
-            "listed": (self.listed, 1),
-            "unfinished": (self.unfinished, 2),
-            "headless": (self.headless, 2),
-            "spliced": (self.spliced, 6),
-            "stuffed": (self.stuffed, 3),
-            "wandering": (self.wandering, 2),
-            "garbled": (self.garbled, 1),
-        }
+    def spoil(self, text: str, kind: str) -> str | None:
+        """`text` with a fault of a kind in `TURNS`, or None if a few tries leave it as it was."""
+        whole = units(text)
+        tries = (getattr(self, kind)(whole) for _ in range(5 if whole else 0))
+        return next((join_units(words) for words in tries if words and words != whole), None)
 
     def reordered(self, words: Words) -> Words:
         size = len(words) if self.rng.random() < 0.4 else min(len(words), self.rng.randint(4, 6))

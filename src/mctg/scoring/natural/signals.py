@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
 
 import torch
 from torch import Tensor
@@ -16,12 +15,10 @@ from mctg.data.words import units
 from mctg.lm.backbone import Backbone
 from mctg.lm.batching import Tokens, by_length
 from mctg.lm.device import has_bfloat16
-from mctg.lm.prefix import Prefix
 from mctg.scoring.natural.corruptions import bare
 
 _PASS_POSITIONS = 400
 _CONTEXT_TOKENS = 24
-_DEPTH = 0.4  # States at this depth know most of grammar.
 _STEM = 5
 
 
@@ -33,33 +30,23 @@ class Reading:
     targets: Tensor
     surprisal: Tensor
     entropy: Tensor
-    states: Tensor
-    """[position, width], from an early middle layer."""
-
-
-def context_prefix(model: Backbone, context: Sequence[str]) -> tuple[Prefix, int]:
-    """Real lines, which show the model the corpus's style, and the token that ends a line."""
-    line_break = model.encode(["\n"])[0][-1]
-    lines = model.encode(context, _CONTEXT_TOKENS)
-    return model.token_prefix([[t for line in lines for t in (*line, line_break)]]), line_break
-
-
-def reading_precision(model: Backbone) -> Literal["float32", "bfloat16"]:
-    return "bfloat16" if has_bfloat16(model.device) else "float32"
 
 
 @torch.no_grad()
 def read_lines(
     model: Backbone, context: Sequence[str], texts: Sequence[Tokens]
 ) -> tuple[list[Reading], Tensor]:
-    """A reading of each text, and the model's mean prediction over them all."""
-    prefix, line_break = context_prefix(model, context)
+    """A reading of each text after the real lines of `context`, which show the corpus's style, and
+    the model's mean prediction over them all."""
+    line_break, lines = model.encode(["\n"])[0][-1], model.encode(context, _CONTEXT_TOKENS)
+    prefix = model.token_prefix([[token for line in lines for token in (*line, line_break)]])
+    precision = "bfloat16" if has_bfloat16(model.device) else "float32"
     found: dict[int, Reading] = {}
     sums = torch.zeros(())
-    with model.decoding(reading_precision(model)), progress("naturalness", len(texts)) as advance:
+    with model.decoding(precision), progress("naturalness", len(texts)) as advance:
         for rows in by_length([len(text) + 1 for text in texts], _PASS_POSITIONS):
             some = [texts[row] for row in rows]
-            output, mask = model.read(prefix.select([0] * len(rows)), some, layers=True)
+            output, mask = model.read(prefix.select([0] * len(rows)), some)
             log_p = model.logits(output.last_hidden_state[mask]).log_softmax(1)
             targets = torch.tensor([token for text in some for token in (*text, line_break)])
             p = log_p.exp()
@@ -67,7 +54,6 @@ def read_lines(
                 targets,
                 functional.nll_loss(log_p, targets.to(log_p.device), reduction="none"),
                 -p[:, None].bmm(log_p[..., None]).flatten(),
-                output.hidden_states[math.ceil(_DEPTH * (len(output.hidden_states) - 1))][mask],
             )
             parts = (column.cpu().split([len(text) + 1 for text in some]) for column in columns)
             found |= {row: Reading(*own) for row, *own in zip(rows, *parts)}
@@ -76,7 +62,7 @@ def read_lines(
     return [found[row] for row in range(len(texts))], sums / sums.sum()
 
 
-def peaks(values: Tensor) -> list[float]:
+def _peaks(values: Tensor) -> list[float]:
     """The mean, the largest, and the largest mean of three in a row."""
     windows = functional.avg_pool1d(values[None], min(3, len(values)), 1)
     return [float(values.mean()), float(values.max()), float(windows.max())]
@@ -93,8 +79,19 @@ def surprise_signals(reading: Reading, unigram: Tensor, cut_off: bool) -> list[f
     signals += [float(reading.entropy.mean()), float(alone.mean())]
     for values in (surprisal[:-1], (surprisal - reading.entropy)[:-1], misfit[:-1]):
         worst = values.topk(min(3, tokens)).values
-        signals += [*peaks(values), float(worst.mean()), float(values.sum()) / math.sqrt(tokens)]
+        signals += [*_peaks(values), float(worst.mean()), float(values.sum()) / math.sqrt(tokens)]
     return signals
+
+
+def repetition(text: str, common: Collection[str]) -> float:
+    """Each content word that comes again counts one over its distance from the last time."""
+    last: dict[str, int] = {}
+    total = 0.0
+    for place, word in enumerate(map(bare, units(text))):
+        if word and word not in common and not word.isdigit():
+            total += 1 / (place - last.get(word[:_STEM], -math.inf))
+            last[word[:_STEM]] = place
+    return math.log1p(total)
 
 
 def word_signals(text: str, tokens: int, common: Collection[str]) -> list[float]:
@@ -105,6 +102,7 @@ def word_signals(text: str, tokens: int, common: Collection[str]) -> list[float]
     close = sum(stem in stems[max(0, i - 4) : i] for i, stem in enumerate(stems))
     return [
         1 - len(set(stems)) / len(stems),
+        1 - len(set(words)) / len(words),
         math.log1p(close),
         math.log(max(Counter(stems).values())),
         1 - len(set(bigrams)) / len(bigrams),
