@@ -38,14 +38,14 @@ _CANDIDATES = 200
 
 class FluentSettings(JointSettings):
     learning_rate: float = Field(5e-4, gt=0, description="peak rate of AdamW")
-    epochs: int = Field(2, ge=1, description="passes over the text")
-    max_updates: int = Field(250, ge=0, description="cap on updates; 0 is none")
+    epochs: int = Field(3, ge=1, description="passes over the text")
+    max_updates: int = Field(200, ge=0, description="cap on updates; 0 is none")
     lora_rank: int = Field(16, ge=0, description="of the adapter; 0 tunes every weight")
     lora_alpha: float = Field(128.0, gt=0, description="the adapter is scaled by alpha / rank")
     strength: float = Field(4.0, ge=0, description="0 is no control, 1 as trained, more guides")
     strengths: dict[str, NonNegativeFloat] = Field(default_factory=dict, description="by aspect")
     memory: float = Field(0.9, ge=0, le=1, description="evidence kept from one token to the next")
-    plausible: float = Field(0.02, ge=0, le=1, description="least chance, against the likeliest")
+    plausible: float = Field(0.07, ge=0, le=1, description="least chance, against the likeliest")
 
 
 class Fluent(JointMethod):
