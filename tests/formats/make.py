@@ -29,6 +29,9 @@ SMALL = {
     "fudge": {"width": 4},
     "pplm": {},
     "in-context": {"shots": 1},
+    "mean-difference": {},
+    "meta-ctrl": {"lora_rank": 2},
+    "fluent": {"lora_rank": 2},
 }
 
 if __name__ == "__main__":
@@ -48,7 +51,7 @@ if __name__ == "__main__":
     judge = {"judge": {"model": bert, "max_updates": 2}, "perplexity.model": gpt2}
     expected = {"texts": {}}
     for name, settings in SMALL.items():
-        settings |= {} if name == "in-context" else {"max_updates": 2}
+        settings |= {} if name in ("in-context", "mean-difference") else {"max_updates": 2}
         settings |= {"encoder": bert} if "latent_width" in settings else {}
         generator = mctg.train(
             rows, name, split="acd:0", options=shared | settings, out=home / name
@@ -57,15 +60,20 @@ if __name__ == "__main__":
     expected["verdicts"] = mctg.judge(rows, home / "judge", options=judge).verdicts(
         corpus.texts[::9]
     )
+    options = shared | judge | {"natural.max_updates": 2}
     results = mctg.bench(
-        rows, ["uncontrolled", "real-text"], out=home / "run", options=shared | judge, max_splits=1
+        rows, ["uncontrolled", "real-text"], out=home / "run", options=options, max_splits=1
     )
     expected["rows"] = results.rows
     expected["unseen"] = [
         s.unseen for s in mctg.splits(rows, "hold-out", out=home / "unseen.jsonl")
     ]
     (home / "expected.json").write_text(json.dumps(expected, indent=1))
-    for spare in [*(home / "run").glob("jobs/[jt]*"), *(home / "run").glob("[lc]*")]:
+    for spare in [
+        *(home / "run").glob("jobs/[jt]*"),
+        *(home / "run").glob("jobs/scorer*"),
+        *(home / "run").glob("[lc]*"),
+    ]:
         shutil.rmtree(spare)
     (home / "run" / "report.html").unlink()
     for manifest in home.rglob("*"):
