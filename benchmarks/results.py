@@ -2,12 +2,13 @@
 
     python benchmarks/results.py
 
-A table stands between `<!-- NAME -->` and `<!-- end -->`, and NAME is a function here.
+A table stands between `<!-- NAME -->` and `<!-- end -->`, and NAME is a key of `TABLES`.
 """
 
 import json
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import NormalDist
 
@@ -66,8 +67,9 @@ def sides(*names: str) -> dict[str, dict[str, dict]]:
     return found
 
 
-def all_methods() -> dict[str, dict[str, dict]]:
-    return {"compose": sides("yelp-acd-compose:0")["compose"], **sides("yelp-acd-0")}
+def ranked(name: str) -> dict[str, dict[str, dict]]:
+    """A run's methods, with the most usable texts on the unseen side first."""
+    return dict(sorted(sides(name).items(), key=lambda item: -item[1]["unseen"]["usable"]))
 
 
 def costs(row: dict) -> list[str]:
@@ -83,26 +85,66 @@ def make(header: str, rows: Sequence[Sequence[str]], labels: int = 1) -> Table:
     return Table("", header.split("|"), rows, labels)
 
 
-@table
-def every_method() -> Table:
+def quality(name: str) -> Table:
     rows = []
-    for method, found in all_methods().items():
+    for method, found in ranked(name).items():
+        row = found["unseen"]
+        rows.append(
+            [
+                method,
+                number(row["best_of"], 0),
+                percent(row["usable"], row["usable_interval"]),
+                *(percent(row[key]) for key in ("joint_accuracy", "natural", "duplicate_rate")),
+                number(row["variety"], 2),
+                number(row["worth"], 2, row["worth_interval"]),
+            ]
+        )
+    return make("Method|Drafts|Usable|Joint|Natural|Duplicates|Variety|Worth", rows)
+
+
+def papers_measures(name: str) -> Table:
+    rows = []
+    for method, found in ranked(name).items():
         seen, unseen = found["seen"], found["unseen"]
         rows.append(
             [
                 method,
                 accuracy(seen),
                 accuracy(unseen),
-                percent((seen["accuracy"] + unseen["accuracy"]) / 2),
                 percent(gap(seen["accuracy"], unseen["accuracy"])),
-                percent(unseen["joint_accuracy"]),
                 number(unseen["corpus_perplexity"], 0),
                 number(unseen["dist3"], 2),
                 number(unseen["mean_words"]),
                 *costs(unseen),
             ]
         )
-    return make("Method|Seen|Unseen|All|Gap|Joint|PPL|Dist-3|Words|Training, s|ms a text", rows)
+    return make("Method|Seen|Unseen|Gap|PPL|Dist-3|Words|Training, s|ms a text", rows)
+
+
+for run, name in {"yelp-acd-0": "yelp", "yelp-modern": "modern", "sgd-holes": "sgd"}.items():
+    TABLES[f"{name}_quality"] = partial(quality, run)
+    TABLES[f"{name}_accuracy"] = partial(papers_measures, run)
+
+
+@table
+def junk() -> Table:
+    found: dict[str, dict[str, str]] = {}
+    for line in lines("junk"):
+        found.setdefault(line["kind"], {})[line["data"]] = percent(line["natural"], digits=0)
+    rows = [[kind, *shares.values()] for kind, shares in found.items()]
+    return make("|".join(["Texts", *found["real text"]]), rows)
+
+
+@table
+def blind_reading() -> Table:
+    keys = ("natural", "natural_by_scorer", "natural_and_right")
+    rows = [
+        [r["dataset"], r["method"], str(r["texts"]), *(percent(r[key], digits=0) for key in keys)]
+        for run in ("yelp-acd-0", "sgd-holes")
+        for r in read(run)["ratings"]["rows"]
+        if r["side"] == "unseen"
+    ]
+    return make("Data|Writer|Texts|Natural, by the reader|By the scorer|Kept by the reader", rows, 2)
 
 
 def estimate(row: dict) -> Estimate:
@@ -314,7 +356,7 @@ def rebuilt(page: str) -> str:
 
 def draw(path: Path) -> None:
     with matplotlib.rc_context(plots.STYLE):
-        pairs = [(m["seen"], m["unseen"]) for m in all_methods().values()]
+        pairs = [(m["seen"], m["unseen"]) for m in ranked("yelp-acd-0").values()]
         axes = plots.seen_and_unseen(pairs, label_width=26)
         dots = [line for line in axes.lines if line.get_marker() == "o"]
         axes.legend(dots[:2], ["seen", "unseen"], loc="upper left")
