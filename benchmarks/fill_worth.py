@@ -32,7 +32,8 @@ if __name__ == "__main__":
     kept, test = rest.only(set(rest.cells) - set(REMOVED)), test.only(REMOVED)
     rows = [{"text": t, **kept.grid.named(c)} for t, c in zip(kept.texts, kept.combinations)]
     started = time.perf_counter()
-    filled = mctg.fill(rows, 100, only=[kept.grid.named(cell) for cell in REMOVED])
+    holes, options = [kept.grid.named(cell) for cell in REMOVED], {"natural.enabled": False}
+    filled = mctg.fill(rows, 100, only=holes, method="compose", options=options)
     print(
         json.dumps(
             {

@@ -144,7 +144,7 @@ def blind_reading() -> Table:
         for r in read(run)["ratings"]["rows"]
         if r["side"] == "unseen"
     ]
-    return make("Data|Writer|Texts|Natural, by the reader|By the scorer|Kept by the reader", rows, 2)
+    return make("Data|Writer|Texts|Natural, by the reader|By the scorer|Kept", rows, 2)
 
 
 def estimate(row: dict) -> Estimate:
@@ -229,10 +229,9 @@ def compose_against_ctrl() -> Table:
                     percent(seen["accuracy"]),
                     accuracy(unseen),
                     percent(unseen["joint_accuracy"]),
-                    *costs(unseen),
                 ]
             )
-    return make("Split|Method|Seen|Unseen|Joint|Training, s|ms a text", rows, 2)
+    return make("Split|Method|Seen|Unseen|Joint", rows, 2)
 
 
 @table

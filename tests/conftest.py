@@ -1,3 +1,4 @@
+import gc
 import json
 import shutil
 import threading
@@ -30,6 +31,14 @@ def one_thread():
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.setenv("MKL_NUM_THREADS", "1")
         yield
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Each job ends by collecting garbage, which takes a second if it has to walk all that torch
+    and transformers have imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -87,11 +96,18 @@ def every_scorer():
     return {f"{name}.enabled": True for name in DEFAULTS}
 
 
+@pytest.fixture(scope="session")
+def untrained(tiny):
+    """`tiny` for a run of reference rows, which would refuse a method's settings."""
+    return {name: value for name, value in tiny.items() if "." in name}
+
+
 @pytest.fixture
-def bench(table, tiny, tmp_path):
+def bench(table, tiny, untrained, tmp_path):
     def run(methods="ctrl", data=table, options=None, **arguments):
         arguments = {"out": tmp_path / "run", "max_splits": 1} | arguments
-        return mctg.bench(data, methods, options=tiny | (options or {}), **arguments)
+        base = untrained if methods == "real-text" else tiny
+        return mctg.bench(data, methods, options=base | (options or {}), **arguments)
 
     return run
 

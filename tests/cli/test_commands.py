@@ -116,7 +116,7 @@ options.slow = {{ method = "ctrl", learning_rate = 1e-6 }}
 """
     )
     ran = cli("bench", tmp_path / "run.toml", "--protocol", "hold-out", *flags(tiny), "--dry-run")
-    assert "25 jobs, 0 done." in ran.out and "slow on hold-out:3" in ran.out
+    assert "49 jobs, 0 done." in ran.out and "slow on hold-out:3" in ran.out
     assert not (tmp_path / "run").exists()
 
 
@@ -163,7 +163,7 @@ def test_a_generator_holds_only_what_was_trained_and_names_a_truncated_file(gene
     }
     weights = shutil.copytree(generator, tmp_path / "copy") / "weights.safetensors"
     weights.write_bytes(weights.read_bytes()[:-10])
-    with pytest.raises(mctg.MctgError, match=r"weights\.safetensors is truncated"):
+    with pytest.raises(mctg.MctgError, match=r"weights\.safetensors is damaged.*cut short"):
         mctg.load_generator(tmp_path / "copy")
 
 

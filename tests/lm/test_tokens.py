@@ -92,11 +92,12 @@ def test_results_that_began_with_the_wrong_token_are_redone(
 ):
     def names(**options):
         found = mctg.bench(table, "ctrl", out=tmp_path, options=tiny | options, dry_run=True)
-        return [job["job"] for job in found.plan[:4]]
+        return [job["job"] for job in found.plan[:7]]
 
     right = names(backbone=smol), names(**{"perplexity.model": smol})
     for module in (recipe, scorer):
         monkeypatch.setattr(module, "corrected_tokens", lambda ref: None)
     wrong = names(backbone=smol), names(**{"perplexity.model": smol})
     redone = [[a.split("-")[0] for a, b in zip(*pair) if a != b] for pair in zip(right, wrong)]
-    assert redone == [["train", "generate", "score"], ["score"]]
+    # The four scoring jobs are the verdicts, the perplexity, the copies, and their join.
+    assert redone == [["train", "generate", *["score"] * 4], ["score", "score"]]

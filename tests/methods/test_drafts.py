@@ -93,12 +93,18 @@ def test_a_saved_generator_takes_drafts_without_training_again(method, table, ti
         assert trained.generate(asked, options={"best_of": 3}) == [record]
 
 
-def test_a_generator_without_a_filter_says_how_to_get_one(table, tiny, tmp_path, cli):
-    texts = mctg.train(table, "ctrl", out=tmp_path / "g", options=tiny).generate()
+def test_a_damaged_or_missing_filter_is_refused(table, tiny, tmp_path, cli):
+    mctg.train(table, "ctrl", out=tmp_path / "g", options=tiny)
     (tmp_path / "g" / FILTER).write_bytes(b"cut")
     assert "damaged" in cli("generate", tmp_path / "g", "--all").err
     (tmp_path / "g" / FILTER).unlink()
-    assert mctg.generate(tmp_path / "g") == texts
+    assert "missing" in cli("generate", tmp_path / "g", "--all").err
+
+
+def test_a_generator_without_a_filter_says_how_to_get_one(table, tiny, tmp_path, cli):
+    trained = mctg.train(table, "ctrl", options=tiny)
+    replace(trained, draft_filter=None).save(tmp_path / "g")
+    assert mctg.generate(tmp_path / "g") == trained.generate()
     ran = cli("generate", tmp_path / "g", "--all", "-O", "best_of=3")
     assert ran.status == 2
     assert "mctg train DATA --method ctrl -O best_of=3" in ran.err

@@ -51,3 +51,7 @@ def test_only_an_adapter_is_tuned(recipe, corpus):
     tensors = trained.trained_tensors()
     assert tensors and all("lora" in name for name in tensors)
     assert all(torch.any(tensor != 0) for tensor in tensors.values())
+
+
+def test_no_character_is_left_half_written(generator):
+    assert "\N{REPLACEMENT CHARACTER}" not in "".join(texts(generator, n=30))

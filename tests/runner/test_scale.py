@@ -94,7 +94,7 @@ def test_a_run_whose_writes_fail_goes_on_once_there_is_space(start, bench, plain
     out, errors = process.communicate()
     assert (process.returncode, json.loads(out)["jobs"]) == (
         1,
-        {"ran": 3, "reused": 0, "failed": 3},
+        {"ran": 7, "reused": 0, "failed": 5},
     )
     assert "File too large" in errors and "Traceback" not in errors
     assert scores(bench(tmp_path)) == plain
@@ -103,18 +103,18 @@ def test_a_run_whose_writes_fail_goes_on_once_there_is_space(start, bench, plain
 def test_two_runs_on_one_folder_share_the_work(start, plain):
     outputs = [json.loads(process.communicate()[0]) for process in [start(), start()]]
     assert [scores(output) for output in outputs] == [plain, plain]
-    assert sum(output["jobs"]["ran"] for output in outputs) == 6
+    assert sum(output["jobs"]["ran"] for output in outputs) == 12
 
 
 def test_shards_make_up_the_whole_run(bench, plain, tmp_path):
     first, second = (bench(tmp_path, shard=f"{i}/2") for i in range(2))
-    assert (first.jobs["ran"], len(first.rows), second.jobs["ran"]) == (4, 2, 2)
+    assert (first.jobs["ran"], len(first.rows), second.jobs["ran"]) == (7, 2, 5)
     assert scores(second) == plain
 
 
 def test_a_dead_worker_fails_only_its_own_job(bench, plain, home, tmp_path):
     (home / "signal").write_text(str(int(signal.SIGKILL)))
-    assert bench(tmp_path, workers=2).jobs == {"ran": 3, "reused": 0, "failed": 3}
+    assert bench(tmp_path, workers=2).jobs == {"ran": 6, "reused": 0, "failed": 6}
     assert scores(bench(tmp_path, workers=2)) == plain
 
 
@@ -163,5 +163,5 @@ def test_ray_survives_a_killed_worker_and_needs_no_shared_files(
     finally:
         (home / "hidden").rename(home / "mortal.py")
     assert not (home / "signal").exists()
-    assert results.jobs == {"ran": 6, "reused": 0, "failed": 0}
+    assert results.jobs == {"ran": 12, "reused": 0, "failed": 0}
     assert scores(results) == plain

@@ -67,7 +67,7 @@ def test_texts_that_cannot_be_scored_are_refused(saved, models, records, message
 def test_changed_weights_do_not_pass_for_the_fingerprinted_judge(saved, tmp_path):
     weights = shutil.copytree(saved, tmp_path / "copy") / "weights.safetensors"
     weights.write_bytes(weights.read_bytes()[:-1] + b"\x01")
-    with pytest.raises(mctg.MctgError, match="truncated or damaged"):
+    with pytest.raises(mctg.MctgError, match="does not match its digest"):
         mctg.load_judge(tmp_path / "copy")
 
 

@@ -60,9 +60,9 @@ def test_a_scorer_added_to_a_finished_run_trains_and_generates_nothing(bench, pl
 
 
 def test_a_scorer_takes_a_label_and_settings_on_the_command_line(
-    cli, table, tiny, plug_in, tmp_path
+    cli, table, untrained, plug_in, tmp_path
 ):
-    options = tiny | {"len.scorer": plug_in + "Length", "len.slack": -1000}
+    options = untrained | {"len.scorer": plug_in + "Length", "len.slack": -1000}
     arguments = ["--method", "real-text", "--max-splits", 1, "--out", tmp_path / "run", "--json"]
     rows = cli("bench", table, "--scorer", "len", *arguments, *flags(options)).json["rows"]
     assert [row["short"] for row in rows] == [0, 0]

@@ -34,6 +34,7 @@ from mctg.training.joint import Examples, JointSettings
 from mctg.training.loop import Session, Stats
 
 _CANDIDATES = 200
+_PART = "\N{REPLACEMENT CHARACTER}"  # What a part of a character decodes to.
 
 
 class FluentSettings(JointSettings):
@@ -66,6 +67,8 @@ class Fluent(JointMethod):
 
     def fit(self, corpus: Corpus, session: Session) -> Stats:
         self.state["seen"] = [list(cell) for cell in corpus.cells]
+        used = sorted({token for text in self.encode(corpus.texts) for token in text})
+        self.state["whole_characters"] = _PART not in "".join(self.backbone.pieces(used))
         return super().fit(corpus, session)
 
     def _epoch(self, examples: Examples, rng: Generator) -> list[schedule.Rows]:
@@ -110,11 +113,22 @@ class Fluent(JointMethod):
 
     @cached_property
     def kinds(self) -> Tensor:
-        """[token]: as `token_kinds` has them. A model may have more rows than it has tokens."""
+        """[token]: as `token_kinds` has them."""
+        ends = torch.isin(torch.arange(len(self._pieces)), torch.tensor(self.backbone.ends))
+        return token_kinds(self._pieces, ends.to(self.backbone.device))
+
+    @cached_property
+    def banned(self) -> Tensor:
+        """[token]: the parts of characters, unless the corpus has a character that needs them."""
+        whole = self.state.get("whole_characters", False)
+        return torch.tensor([whole and _PART in p for p in self._pieces]).to(self.backbone.device)
+
+    @cached_property
+    def _pieces(self) -> list[str]:
+        """A model may have more rows than it has tokens."""
         size = len(self.backbone.model.get_output_embeddings().weight)
         pieces = self.backbone.pieces(range(min(size, len(self.backbone.tokenizer))))
-        ends = torch.isin(torch.arange(size), torch.tensor(self.backbone.ends))
-        return token_kinds(pieces + [""] * (size - len(pieces)), ends.to(self.backbone.device))
+        return pieces + [""] * (size - len(pieces))
 
     @property
     def _seen(self) -> list[Sequence[str]]:
@@ -145,7 +159,7 @@ class _Contrast:
 
     def scores(self, step: Step) -> Tensor:
         log_p = self.backbone.logits(step.hidden).log_softmax(1)
-        likeliest, tokens = top_k(log_p, _CANDIDATES)
+        likeliest, tokens = top_k(log_p.masked_fill(self.method.banned, -1e4), _CANDIDATES)
         bonus = torch.zeros_like(likeliest)
         if self.guided:
             inputs = self._advance(step) if step.ids.shape[1] else self._start(step)
