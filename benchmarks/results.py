@@ -309,10 +309,9 @@ def speed() -> Table:
     return make("Work|Baseline|mctg|Ratio", rows)
 
 
-@table
-def peers() -> Table:
+def peers(name: str) -> Table:
     rows = []
-    for found in read("speed")["decoding"]:
+    for found in read(name)["decoding"]:
         rates = found["tokens_per_second"]
         others = [rates.get(who) for who in ("ctranslate2", "generate")]
         rows.append(
@@ -326,6 +325,9 @@ def peers() -> Table:
         )
     ratios = "\N{DIVISION SIGN} CTranslate2|\N{DIVISION SIGN} generate"
     return make(f"Model|Precision|mctg|CTranslate2|generate|{ratios}|First call, s", rows, 2)
+
+
+TABLES |= {"peers": partial(peers, "speed"), "peers_avx2": partial(peers, "speed-avx2")}
 
 
 @table
