@@ -1,8 +1,14 @@
+import random
+from collections import Counter
+
 import pytest
 import torch
 
 import mctg
 from mctg.lm.sampler import Request
+from mctg.methods.analogy import as_sum
+from mctg.methods.drafts.choosing import Drafting
+from mctg.methods.drafts.rambling import Repetition
 from mctg.methods.generator import fit_generator
 from mctg.training.loop import Session
 
@@ -19,13 +25,90 @@ def texts(generator, attributes=ASKED, n=6, **options):
     return [record["text"] for record in generator.generate(attributes, n, options=options)]
 
 
-def test_a_rival_differs_in_one_aspect_and_borrows_from_a_seen_cell(generator):
-    method = generator.method
-    for cell in set(generator.grid.combinations()) - set(generator.seen):
-        for aspect in range(3):
-            rival = method.rival(Request(cell, "", 0, 0), aspect)
-            assert [i for i in range(3) if rival[i] != cell[i]] == [aspect]
-            assert rival[aspect] in {seen[aspect] for seen in generator.seen}
+def attributes(weights):
+    """How much of each attribute a signed sum of combinations has."""
+    totals = Counter()
+    for cell, weight in weights.items():
+        for pair in enumerate(cell):
+            totals[pair] += weight
+    return {pair: round(total, 4) for pair, total in totals.items() if abs(total) > 1e-4}
+
+
+def test_an_unseen_combination_is_a_sum_of_few_near_seen_ones():
+    seen = [("hotels", "offer"), ("events", "confirm"), ("events", "offer"), ("cars", "inform")]
+    found = as_sum(("hotels", "confirm"), seen, random.Random(0))
+    assert found == dict(zip(seen, [1, 1, -1]))
+    assert as_sum(("cars", "confirm"), seen, random.Random(0)) is None
+    assert as_sum(("trains", "confirm"), seen, random.Random(0)) is None
+
+
+def test_a_sum_is_found_beyond_the_nearest_combinations():
+    near = [("a", "x", str(i)) for i in range(99)]
+    far = [("b", "y", "p"), ("b", "x", "p")]
+    found = as_sum(("a", "y", "0"), near + far, random.Random(0))
+    assert found == {near[0]: 1, far[0]: 1, far[1]: -1}
+
+
+@pytest.mark.parametrize("analogy", [0, 0.5, 1])
+def test_a_rival_differs_in_its_own_aspect_alone(generator, analogy):
+    method = generator.with_options({"analogy": analogy}).method
+    for cell in generator.grid.combinations():
+        asked, *rivals = method.mixtures(Request(cell, "", 0, 0))
+        assert attributes(asked) == dict.fromkeys(enumerate(cell), 1)
+        for aspect, rival in enumerate(rivals):
+            assert set(attributes(rival).values()) == {1}
+            assert [i for i, name in attributes(rival) if name != cell[i]] == [aspect]
+        if analogy == 1 and cell not in generator.seen:
+            assert set(asked).union(*rivals) <= set(generator.seen)
+
+
+def test_an_analogy_adds_the_log_probabilities_of_its_combinations(generator):
+    [cell, *_] = sorted(set(generator.grid.combinations()) - set(generator.seen))
+    options = {"analogy": 1, "strength": 1, "generation": {"top_k": 1, "max_tokens": 1}}
+    greedy = generator.with_options(options | {"plausible_at_first": 0})
+    method, backbone = greedy.method, greedy.method.backbone
+    for request in (Request(cell, "", i, 0) for i in range(4)):
+        [weights] = method.mixtures(request)
+        with torch.no_grad():
+            output, _ = backbone.read(method.prefix(list(weights)), [[]] * len(weights))
+            log_p = backbone.logits(output.last_hidden_state[:, 0]).log_softmax(1)
+        total = (torch.tensor(list(weights.values())) @ log_p).masked_fill(method.banned, -1e9)
+        total[list(backbone.ends)] = -1e9
+        assert greedy.write([request]) == [backbone.decode([int(total.argmax())])]
+
+
+def test_repetition_is_measured_against_the_corpus():
+    common = list(range(12)) * 3
+    repetition = Repetition.of([[*common, 20 + i, 40 + i] for i in range(10)])
+    assert not repetition.excessive([0, 0, 0, 21, 22])
+    assert repetition.excessive([21, 0, 21])
+    chorus = Repetition.of([[*common, 20 + i, 20 + i] for i in range(10)])
+    assert not chorus.excessive([21, 0, 21])
+
+
+def test_a_cut_off_draft_is_penalised(generator):
+    method, generation = generator.method, generator.recipe.generation
+    [tokens] = method.backbone.encode(["The room"])
+    limits = (generation.model_copy(update={"max_tokens": len(tokens) + more}) for more in (0, 1))
+    cut, whole = (method._drafting(limit).penalty("The room") for limit in limits)
+    assert cut - whole == 3
+
+
+def test_drafts_written_ahead_change_no_text(table, tiny):
+    generator = mctg.train(table, "fluent", options=tiny | {"best_of": 4, "confidence": 0.999})
+    requests = [Request(generator.seen[0], "", i, 0) for i in range(3)]
+    batches = []
+
+    def write(asked):
+        batches.append(len(asked))
+        return generator._write_once(asked)
+
+    plain, ahead = (
+        generator.draft_filter.choose(requests, write, 4, Drafting(0.999, least))
+        for least in (1, 12)
+    )
+    assert plain == ahead
+    assert batches == [3, 3, 3, 3, 12]
 
 
 def test_strength_zero_ignores_the_attributes_and_more_changes_the_texts(generator):

@@ -5,6 +5,8 @@ import torch
 import mctg
 from mctg.core.presets import Preset
 from mctg.lm.backbone import Backbone
+from mctg.lm.kernels import casting_once
+from mctg.lm.lora import has_adapter
 from mctg.methods.recipe import recipes
 
 
@@ -20,6 +22,30 @@ def test_only_the_adapter_is_trained_and_saved(table, tiny, models, kind, tmp_pa
     frozen = [p for p in generator.method.backbone.parameters() if not p.requires_grad]
     torch.testing.assert_close(frozen, list(Backbone(models[kind]).parameters()), atol=0, rtol=0)
     assert mctg.generate(tmp_path / "g") == generator.generate()
+
+
+def test_decoding_merges_the_adapter_unless_it_is_switched_off(table, tiny, models, kind):
+    options = tiny | {"backbone": models[kind], "lora_rank": 2, "learning_rate": 0.05}
+    backbone = mctg.train(table, "ctrl", options=options).method.backbone
+    ids, found = torch.tensor([[5, 6, 7]]), []
+    for enabled in (True, False):
+        for layer in filter(has_adapter, backbone.modules()):
+            layer.enable_adapters(enabled)
+        with torch.no_grad():
+            found.append(backbone.model(ids).logits)
+            with backbone.decoding("float32"):
+                torch.testing.assert_close(backbone.model(ids).logits, found[-1], atol=1e-4, rtol=0)
+    assert not torch.allclose(*found, atol=1e-3)
+
+
+def test_casting_frozen_weights_once_changes_no_number(models, kind):
+    backbone, ids = Backbone(models[kind]), torch.tensor([[5, 6, 7]])
+    with torch.autocast("cpu", torch.bfloat16):
+        plain = backbone.model(ids).logits
+        with casting_once(backbone):
+            assert all(torch.equal(backbone.model(ids).logits, plain) for _ in range(2))
+    with casting_once(backbone):
+        assert backbone.model(ids).logits.dtype == torch.float32
 
 
 PLUG_IN = """

@@ -1,5 +1,7 @@
 """Faster ways to compute the same numbers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -19,6 +21,7 @@ _PREFER_ONEDNN = (
 _HALF = (torch.bfloat16, torch.float16)
 _LARGE_PRODUCT = 2**21
 _VOCABULARY_SLICE = 2048
+_CASTS = "_mctg_casts"
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -74,8 +77,27 @@ class _HalfLinear(torch.autograd.Function):
         return _HalfLinear.apply(grad / scale, ctx.saved_tensors[0].T) * scale, None  # type: ignore[no-untyped-call]
 
 
-def _layer_output(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
+@contextmanager
+def casting_once(module: nn.Module) -> Iterator[None]:
+    """Within the block, autocast rounds each frozen matrix once, and not in every pass."""
+    layers = [layer for layer in module.modules() if isinstance(layer, Linear | Conv1D)]
+    for layer in layers:
+        vars(layer)[_CASTS] = {}
+    try:
+        yield
+    finally:
+        for layer in layers:
+            vars(layer).pop(_CASTS, None)
+
+
+def _layer_output(layer: "Linear | Conv1D", x: Tensor) -> Tensor:
+    matrix, bias, kind = layer.matrix, layer.bias, x.device.type
     if matrix.dtype not in _HALF or matrix.requires_grad:
+        casts = vars(layer).get(_CASTS)
+        if casts is not None and not layer.weight.requires_grad and torch.is_autocast_enabled(kind):
+            if (dtype := torch.get_autocast_dtype(kind)) not in casts:
+                casts[dtype] = matrix.to(dtype)
+            matrix = casts[dtype]
         return linear(x, matrix, bias)
     product: Tensor = _HalfLinear.apply(x, matrix)  # type: ignore[no-untyped-call]
     return (product if bias is None else product + bias).to(x.dtype)
@@ -88,7 +110,7 @@ class Linear(nn.Linear):
         return self.weight
 
     def forward(self, input: Tensor) -> Tensor:
-        return _layer_output(input, self.weight, self.bias)
+        return _layer_output(self, input)
 
 
 class Conv1D(pytorch_utils.Conv1D):  # type: ignore[misc]
@@ -99,7 +121,7 @@ class Conv1D(pytorch_utils.Conv1D):  # type: ignore[misc]
         return transposed
 
     def forward(self, x: Tensor) -> Tensor:
-        return _layer_output(x, self.matrix, self.bias)
+        return _layer_output(self, x)
 
 
 def use_fast_kernels(model: nn.Module) -> None:

@@ -2,7 +2,12 @@
 
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from mctg.lm.kernels import Conv1D, Linear
+
+_MARK = "_mctg_adapter"
 
 
 def tunable_layers(model: Any) -> dict[str, Linear | Conv1D]:
@@ -30,3 +35,20 @@ def add_adapter(model: Any, rank: int, alpha: float) -> None:
     )
     model.requires_grad_(False)
     peft.inject_adapter_in_model(config, model)
+    for name in layers:
+        vars(model.get_submodule(name))[_MARK] = True
+
+
+def has_adapter(layer: Any) -> bool:
+    """Whether `add_adapter` made this layer. A plug-in's own adapter need not be linear."""
+    return _MARK in vars(layer)
+
+
+@torch.no_grad()
+def merged_matrix(layer: Any) -> Tensor:
+    """[output, input], in float32: the layer's matrix, with its adapter's term if it has one."""
+    if not has_adapter(layer):
+        return torch.as_tensor(layer.matrix).float()
+    [name] = layer.active_adapters
+    term: Tensor = layer.scaling[name] * layer.lora_B[name].weight @ layer.lora_A[name].weight
+    return term.float().add_(layer.base_layer.matrix)

@@ -1,7 +1,8 @@
 """The backbone's linear layers, laid out once for decoding in a chosen precision.
 
 A step of decoding multiplies few rows by every weight. Rearranging or casting the weights for each
-product would cost as much as the product, so a packed copy is made once and kept.
+product would cost as much as the product, so a packed copy is made once and kept. A LoRA adapter
+is merged into that copy.
 """
 
 import time
@@ -23,8 +24,10 @@ from mctg.lm.convolutions import Product
 from mctg.lm.device import has_bfloat16
 from mctg.lm.int8 import Int8Product
 from mctg.lm.kernels import HAS_ONEDNN, Conv1D, Linear
+from mctg.lm.lora import has_adapter, merged_matrix
 
-Layer = Linear | Conv1D
+Layer = Any
+"""A linear layer, or the layer of PEFT's that holds one together with its adapter."""
 
 # Layers that are given the same input, so that one product serves them all.
 _FUSED = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
@@ -71,13 +74,15 @@ class _Group:
 
     def __init__(self, layers: Sequence[Layer], product: Product) -> None:
         self.layers, self.product = layers, product
-        self.sizes = [len(layer.matrix) for layer in layers]
+        self.adapted = [has_adapter(layer) for layer in layers]
+        self.sizes = [len(_base(layer).matrix) for layer in layers]
         self.input: Tensor | None = None
         self.outputs: dict[int, Tensor] = {}
 
     def forward(self, place: int, x: Tensor) -> Tensor:
-        if torch.is_grad_enabled() or torch.is_autocast_enabled(x.device.type):
-            layer: Any = self.layers[place]
+        layer = self.layers[place]
+        switched_off = self.adapted[place] and layer.disable_adapters
+        if switched_off or torch.is_grad_enabled() or torch.is_autocast_enabled(x.device.type):
             exact: Tensor = type(layer).forward(layer, x)
             return exact
         if len(self.layers) == 1:
@@ -96,8 +101,10 @@ def _group_layers(model: Any, precision: str) -> list[list[Layer]]:
             "bfloat16 or float32 here."
         )
     groups = defaultdict(list)
+    wrapped = {layer.base_layer for layer in model.modules() if has_adapter(layer)}
     for name, layer in model.named_modules():
-        ours = isinstance(layer, Layer) and "forward" not in vars(layer)
+        linear = has_adapter(layer) or (isinstance(layer, Linear | Conv1D) and layer not in wrapped)
+        ours = linear and "forward" not in vars(layer)
         if ours and (precision == "int8" or layer.weight.dtype == torch.float32):
             groups[tuple(_FUSED.get(part, part) for part in name.split("."))].append(layer)
     if precision == "float32":
@@ -106,6 +113,10 @@ def _group_layers(model: Any, precision: str) -> list[list[Layer]]:
         if model.device.type != "cpu" or not HAS_ONEDNN or 8 * size > psutil.virtual_memory().total:
             return []
     return list(groups.values())
+
+
+def _base(layer: Layer) -> Any:
+    return layer.base_layer if has_adapter(layer) else layer
 
 
 def _fingerprint(layer: Layer) -> list[object]:
@@ -119,9 +130,9 @@ def _pack(
     typical = _typical_inputs(groups, calibrate) if precision == "int8" else {}
     packed = []
     for layers in groups:
-        weight, bias = torch.cat([layer.matrix for layer in layers]).float(), None
-        if any(layer.bias is not None for layer in layers):
-            bias = torch.cat([_bias(layer) for layer in layers])
+        weight, bias = torch.cat([merged_matrix(layer) for layer in layers]), None
+        if any(_base(layer).bias is not None for layer in layers):
+            bias = torch.cat([_bias(_base(layer)) for layer in layers])
         product: Product
         if precision == "int8":
             if layers[0] not in typical:  # An expert that the text never reached stays as it is.
@@ -186,7 +197,8 @@ def _typical_inputs(
 def _warn_if_slow(groups: Sequence[_Group], precision: str, rows: int) -> None:
     """Whether a precision pays depends on the processor and the model's size, so it is timed."""
     sampled = groups[:: 1 + len(groups) // 32 * 2]
-    inputs = [g.layers[0].matrix.new_ones(rows, g.layers[0].matrix.shape[1]) for g in sampled]
+    matrices = [_base(group.layers[0]).matrix for group in sampled]
+    inputs = [matrix.new_ones(rows, matrix.shape[1]) for matrix in matrices]
 
     def seconds(run: Callable[[_Group, Tensor], Tensor]) -> float:
         started = time.perf_counter()

@@ -16,6 +16,7 @@ from mctg.lm.backbone import Backbone
 from mctg.lm.loading import ModelRef
 from mctg.lm.prefix import Prefix
 from mctg.lm.sampler import Request, Step, encode_openings, sample
+from mctg.methods.drafts.choosing import Drafting
 from mctg.methods.drafts.guide import one_hot
 from mctg.training.loop import Session
 
@@ -131,6 +132,9 @@ class Method(nn.Module):
         """The faults, since mended, that an earlier release had on this very input. Unlike a new
         `version`, naming one here redoes only the runs that it spoilt."""
         return []
+
+    def _drafting(self, generation: GenerationSettings) -> Drafting:
+        return Drafting()
 
     def _prepare_tuning(self) -> None:
         """Give what `build` unfroze its adapter, and hold whatever is tuned in float32."""

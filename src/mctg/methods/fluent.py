@@ -6,13 +6,16 @@ attribute, and e_i sums that evidence over x. The next token is drawn from
 
     log p(t | x, c) + sum over i of (s_i - 1) [log sigmoid(e_i + r_i(t)) - log sigmoid(e_i)]
 
-among the tokens that are plausible under c, where s_i is the aspect's strength.
+among the tokens that are plausible under c, where s_i is the aspect's strength. The model is
+unreliable for a combination that it never saw, so there log p is a signed sum over seen ones.
 """
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from functools import cached_property
+from itertools import chain
 
 import torch
 from numpy.random import Generator
@@ -27,6 +30,9 @@ from mctg.lm.choosing import top_k
 from mctg.lm.prefix import Prefix
 from mctg.lm.sampler import Request, Step, sample
 from mctg.lm.stream import Stream
+from mctg.methods.analogy import Weights, as_sum, distance
+from mctg.methods.drafts.choosing import Drafting
+from mctg.methods.drafts.rambling import Repetition
 from mctg.methods.guidance import aspect_strengths, guide_within_kinds, token_kinds
 from mctg.methods.joint import JointMethod
 from mctg.training import schedule
@@ -34,6 +40,9 @@ from mctg.training.joint import Examples, JointSettings
 from mctg.training.loop import Session, Stats
 
 _CANDIDATES = 200
+_CPU_ROWS = 384
+_LEAST_BATCH = 16
+_OPENING_TOKENS = 5
 _PART = "\N{REPLACEMENT CHARACTER}"  # What a part of a character decodes to.
 
 
@@ -43,20 +52,26 @@ class FluentSettings(JointSettings):
     max_updates: int = Field(200, ge=0, description="cap on updates; 0 is none")
     lora_rank: int = Field(16, ge=0, description="of the adapter; 0 tunes every weight")
     lora_alpha: float = Field(128.0, gt=0, description="the adapter is scaled by alpha / rank")
-    strength: float = Field(4.0, ge=0, description="0 is no control, 1 as trained, more guides")
+    strength: float = Field(3.0, ge=0, description="0 is no control, 1 as trained, more guides")
     strengths: dict[str, NonNegativeFloat] = Field(default_factory=dict, description="by aspect")
     memory: float = Field(0.9, ge=0, le=1, description="evidence kept from one token to the next")
-    plausible: float = Field(0.07, ge=0, le=1, description="least chance, against the likeliest")
+    plausible: float = Field(0.1, ge=0, le=1, description="least chance, against the likeliest")
+    plausible_at_first: float = Field(0.01, ge=0, le=1, description="the same for the first token")
+    analogy: float = Field(0.5, ge=0, le=1, description="trust in seen cells over an unseen prompt")
+    confidence: float = Field(0.7, gt=0, le=1, description="a draft this likely right is taken")
+    rambling: float = Field(3.0, ge=0, description="penalty on a repetitive or cut-off draft")
 
 
 class Fluent(JointMethod):
     """Tune an adapter on labelled text, and decode against the nearest wrong combinations."""
 
     Settings = FluentSettings
-    decoding_settings = ("strength", "strengths", "memory", "plausible")
+    decoding_settings = (
+        *("strength", "strengths", "memory"),
+        *("plausible", "plausible_at_first", "analogy", "confidence", "rambling"),
+    )
     partial_combinations = True
     reads_descriptions = True
-    max_rows = 128  # Each has a further row of the cache for every aspect.
 
     def build(self) -> None:
         self.backbone.requires_grad_(True)
@@ -67,7 +82,9 @@ class Fluent(JointMethod):
 
     def fit(self, corpus: Corpus, session: Session) -> Stats:
         self.state["seen"] = [list(cell) for cell in corpus.cells]
-        used = sorted({token for text in self.encode(corpus.texts) for token in text})
+        texts = self.backbone.encode(corpus.texts, self.settings.max_tokens)
+        self.state["repetition"] = asdict(Repetition.of(texts))
+        used = sorted({token for text in texts for token in text})
         self.state["whole_characters"] = _PART not in "".join(self.backbone.pieces(used))
         return super().fit(corpus, session)
 
@@ -83,14 +100,23 @@ class Fluent(JointMethod):
         prompts = [self.prompt(combination) for combination in combinations]
         return self.backbone.token_prefix(self.backbone.encode(prompts))
 
-    def request_prefix(self, requests: Sequence[Request]) -> Prefix:
-        prefix, rows = self.shared_prefix([self.completed(request) for request in requests])
-        return prefix.select(rows)
-
     def write(self, requests: Sequence[Request], generation: GenerationSettings) -> list[str]:
-        steering = (self.request_prefix, _Contrast(self).scores, self.max_rows)
-        texts = sample(self.backbone, requests, generation, *steering)
+        contrast = _Contrast(self, {request: self.mixtures(request) for request in requests})
+        passes = _CPU_ROWS if self.backbone.device.type == "cpu" else self.max_rows
+        rows = max(1, passes // contrast.width)
+        texts = sample(self.backbone, requests, generation, contrast.prefix, contrast.scores, rows)
         return [self.backbone.decode(tokens) for tokens in texts]
+
+    def _drafting(self, generation: GenerationSettings) -> Drafting:
+        repetition = Repetition(**self.state["repetition"])
+        cost: float = self.settings.rambling
+
+        def penalty(text: str) -> float:
+            [tokens] = self.backbone.encode([text])
+            cut_off = generation.stop_at_end and len(tokens) >= generation.max_tokens
+            return cost * sum([cut_off, repetition.excessive(tokens)])
+
+        return Drafting(self.settings.confidence, _LEAST_BATCH, penalty)
 
     def strengths(self) -> list[float]:
         return aspect_strengths(self.grid, self.settings.strength, self.settings.strengths)
@@ -101,21 +127,38 @@ class Fluent(JointMethod):
         rng = random.Random(request.key)
         pairs = zip(request.combination, self.strengths())
         asked = [attribute if rng.random() < strength else "" for attribute, strength in pairs]
-        nearest = self._nearest(asked, self._seen, rng)
+        nearest = _nearest(asked, self._seen, rng)
         return tuple(attribute or other for attribute, other in zip(asked, nearest))
 
-    def rival(self, request: Request, aspect: int) -> Combination:
-        """A text for an unseen combination drifts to the seen ones nearest to it, so those lend
-        the wrong attribute."""
-        asked, rng = self.completed(request), random.Random(request.key + 1 + aspect)
-        others = [cell for cell in self._seen if cell[aspect] != asked[aspect]] or [asked]
-        return (*asked[:aspect], self._nearest(asked, others, rng)[aspect], *asked[aspect + 1 :])
+    def mixtures(self, request: Request) -> list[Weights]:
+        """The prompts that stand for the asked combination, and for each guided aspect's rival."""
+        asked, rng = self.completed(request), random.Random(request.key + 1)
+        share, guided = self.settings.analogy, [i for i, s in enumerate(self.strengths()) if s > 1]
+        own = as_sum(asked, self._seen, rng) if share and asked not in self._seen else None
+        rivals = [self._rival(asked, aspect, list(own or ()), rng) for aspect in guided]
+        if own is None:
+            return [{cell: 1} for cell in [asked, *rivals]]
+        blend = {cell: share * weight for cell, weight in own.items()} | {asked: 1 - share}
+        sums, used = [own if share == 1 else blend], set(own)
+        for rival in rivals:
+            sums.append(as_sum(rival, self._seen, rng, used) or {rival: 1})
+            used |= sums[-1].keys()
+        return sums
+
+    def _rival(
+        self, asked: Combination, aspect: int, lenders: Sequence[Combination], rng: random.Random
+    ) -> Combination:
+        """A text for an unseen combination drifts to the seen ones that it is made from, or else
+        to the nearest, so those lend the wrong attribute."""
+        near, seen = ([c for c in cs if c[aspect] != asked[aspect]] for cs in (lenders, self._seen))
+        wrong = _nearest(asked, near or seen or [asked], rng)[aspect]
+        return (*asked[:aspect], wrong, *asked[aspect + 1 :])
 
     @cached_property
     def kinds(self) -> Tensor:
-        """[token]: as `token_kinds` has them."""
+        """[token]: as `token_kinds` has them, but with all pieces of words as one kind."""
         ends = torch.isin(torch.arange(len(self._pieces)), torch.tensor(self.backbone.ends))
-        return token_kinds(self._pieces, ends.to(self.backbone.device))
+        return token_kinds(self._pieces, ends.to(self.backbone.device)).clamp(min=1)
 
     @cached_property
     def banned(self) -> Tensor:
@@ -131,72 +174,87 @@ class Fluent(JointMethod):
         return pieces + [""] * (size - len(pieces))
 
     @property
-    def _seen(self) -> list[Sequence[str]]:
-        return self.state.get("seen") or list(self.grid.combinations())
+    def _seen(self) -> list[Combination]:
+        return [tuple(cell) for cell in self.state.get("seen") or self.grid.combinations()]
 
-    @staticmethod
-    def _nearest(
-        asked: Sequence[str], cells: Sequence[Sequence[str]], rng: random.Random
-    ) -> Sequence[str]:
-        shared = [sum(map(str.__eq__, asked, cell)) for cell in cells]
-        most = max(shared)
-        return rng.choice([cell for cell, count in zip(cells, shared) if count == most])
+
+def _nearest(asked: Sequence[str], cells: Sequence[Combination], rng: random.Random) -> Combination:
+    least = min(distance(asked, cell) for cell in cells)
+    return rng.choice([cell for cell in cells if distance(asked, cell) == least])
 
 
 class _Contrast:
-    """Follows each text under its rivals too. Its tensors are [row, guided aspect, ...]."""
+    """Follows each text under every prompt that its mixtures name. The sampler holds the first."""
 
-    rivals: Stream
+    others: Stream
+    mixing: Tensor
+    """[row, the asked combination and then its rivals, prompt]."""
     weights: Tensor
+    """[row, guided aspect], as is `evidence`."""
     evidence: Tensor
-    log_q: Tensor
-    """The last step's log-probabilities under the rivals, and `log_p` those under the asked."""
     log_p: Tensor
+    """[row, the asked combination and then its rivals, token], at the last step."""
 
-    def __init__(self, method: Fluent) -> None:
+    def __init__(self, method: Fluent, mixtures: Mapping[Request, Sequence[Weights]]) -> None:
         self.method, self.backbone, self.settings = method, method.backbone, method.settings
         self.guided = {i: s - 1 for i, s in enumerate(method.strengths()) if s > 1}
+        self.mixtures = mixtures
+        self.cells = {r: list(dict.fromkeys(chain(*each))) for r, each in mixtures.items()}
+        self.width = max(map(len, self.cells.values()), default=1)
+
+    def prefix(self, requests: Sequence[Request]) -> Prefix:
+        return self._prefix([self.cells[request][0] for request in requests])
 
     def scores(self, step: Step) -> Tensor:
-        log_p = self.backbone.logits(step.hidden).log_softmax(1)
-        likeliest, tokens = top_k(log_p.masked_fill(self.method.banned, -1e4), _CANDIDATES)
-        bonus = torch.zeros_like(likeliest)
-        if self.guided:
-            inputs = self._advance(step) if step.ids.shape[1] else self._start(step)
-            hidden = self.rivals.feed(inputs[:, None]).last_hidden_state[:, 0]
-            self.log_p = log_p
-            self.log_q = (
-                self.backbone.logits(hidden).log_softmax(1).unflatten(0, self.weights.shape)
-            )
-            ratios = likeliest[:, None] - self.log_q.take_along_dim(tokens[:, None], 2)
-            # log sigmoid has a ceiling, so a text that shows an attribute earns nothing by piling
-            # up more signs of it. The term for the text so far is the same for every token.
-            gains = functional.logsigmoid(self.evidence[..., None] + ratios)
-            bonus = (self.weights[..., None] * gains).sum(1)
-        kinds = self.method.kinds[tokens]
-        guided = guide_within_kinds(likeliest, bonus, kinds, self.settings.plausible)
-        return torch.full_like(log_p, -math.inf).scatter_(1, tokens, guided)
+        inputs = self._advance(step) if step.ids.shape[1] else self._start(step)
+        states = step.hidden[:, None]
+        if self.width > 1:
+            others = self.others.feed(inputs[:, None]).last_hidden_state[:, 0]
+            states = torch.cat([states, others.unflatten(0, (len(states), -1))], 1)
+        # Logits are linear in the last state, so a sum of states is a sum of log-probabilities.
+        self.log_p = self.backbone.logits(self.mixing @ states).log_softmax(2)
+        allowed = self.log_p[:, 0].masked_fill(self.method.banned, -1e4)
+        likeliest, tokens = top_k(allowed, _CANDIDATES)
+        ratios = likeliest[:, None] - self.log_p[:, 1:].take_along_dim(tokens[:, None], 2)
+        # log sigmoid has a ceiling, so a text that shows an attribute earns nothing by piling up
+        # more signs of it. The term for the text so far is the same for every token.
+        gains = functional.logsigmoid(self.evidence[..., None] + ratios)
+        bonus = (self.weights[..., None] * gains).sum(1)
+        late = min(1, step.ids.shape[1] / _OPENING_TOKENS)
+        plausible = self.settings.plausible**late * self.settings.plausible_at_first ** (1 - late)
+        guided = guide_within_kinds(likeliest, bonus, self.method.kinds[tokens], plausible)
+        return torch.full_like(self.log_p[:, 0], -math.inf).scatter_(1, tokens, guided)
+
+    def _prefix(self, cells: Sequence[Combination]) -> Prefix:
+        shared, rows = self.method.shared_prefix(cells)
+        return shared.select(rows)
 
     def _start(self, step: Step) -> Tensor:
-        rivals = [self.method.rival(r, aspect) for r in step.requests for aspect in self.guided]
-        shared, rows = self.method.shared_prefix(rivals)
-        prefix = shared.select(rows)
-        self.rivals = Stream(self.backbone.body, prefix, step.settings.max_tokens)
-        weights = [
-            [w if r.combination[i] else 0 for i, w in self.guided.items()] for r in step.requests
-        ]
-        self.weights = step.hidden.new_tensor(weights)
+        mixing, others = [], []
+        for request in step.requests:
+            cells = self.cells[request]
+            spare = self.width - len(cells)
+            mixing += [[[m.get(c, 0) for c in cells] + [0] * spare for m in self.mixtures[request]]]
+            others += cells[1:] + cells[:1] * spare
+        self.mixing = step.hidden.new_tensor(mixing)
+        self.weights = step.hidden.new_tensor(
+            [[w if r.combination[i] else 0 for i, w in self.guided.items()] for r in step.requests]
+        )
         self.evidence = torch.zeros_like(self.weights)
+        if not others:
+            return step.inputs
+        prefix = self._prefix(others)
+        self.others = Stream(self.backbone.body, prefix, step.settings.max_tokens)
         return prefix.lead
 
     def _advance(self, step: Step) -> Tensor:
-        """Take in the token just drawn, and return it as each rival's next input."""
-        width = len(self.guided)
+        """Take in the token just drawn, and return it as the next input after each other prompt."""
+        others = self.width - 1
         rows = step.follow(torch.arange(len(self.log_p), device=step.ids.device))
-        if step.kept is not None:
-            self.rivals.keep((rows[:, None] * width + torch.arange(width).to(rows)).flatten())
-        drawn = step.ids[:, -1]
-        ratios = self.log_p[rows, drawn][:, None] - self.log_q[rows, :, drawn]
-        self.weights = step.follow(self.weights)
-        self.evidence = self.settings.memory * step.follow(self.evidence) + ratios
-        return step.inputs.repeat_interleave(width, 0)
+        if step.kept is not None and others:
+            self.others.keep((rows[:, None] * others + torch.arange(others).to(rows)).flatten())
+        drawn = self.log_p[rows, :, step.ids[:, -1]]
+        self.mixing, self.weights = step.follow(self.mixing), step.follow(self.weights)
+        remembered = self.settings.memory * step.follow(self.evidence)
+        self.evidence = remembered + drawn[:, :1] - drawn[:, 1:]
+        return step.inputs.repeat_interleave(others, 0)

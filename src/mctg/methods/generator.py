@@ -89,7 +89,8 @@ class Generator:
                 f"none. Make one that has with `mctg train DATA --method {self.recipe.method.name} "
                 f"-O best_of={drafts} --out NEW`, or write with best_of=1."
             )
-        return self.draft_filter.choose(requests, self._write_once, drafts)
+        drafting = self.method._drafting(self.recipe.generation)
+        return self.draft_filter.choose(requests, self._write_once, drafts, drafting)
 
     def _write_once(self, requests: Sequence[Request]) -> list[str]:
         with torch.no_grad():

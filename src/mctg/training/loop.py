@@ -18,6 +18,7 @@ from mctg.core.memory import CreepGuard
 from mctg.core.progress import progress
 from mctg.core.settings import LoopSettings
 from mctg.lm.device import autocast, seeded
+from mctg.lm.kernels import casting_once
 from mctg.training.checkpoint import TrainingState
 from mctg.training.schedule import Rows, shuffled
 
@@ -98,7 +99,7 @@ def optimise(
     if path and path.exists():
         state.resume(path)
     saved_at, sums, guard_memory = time.monotonic(), state.numbers, CreepGuard()
-    with progress(stage, len(batches), state.step) as advance:
+    with progress(stage, len(batches), state.step) as advance, casting_once(module):
         for step in range(state.step, len(batches)):
             seed = derive_seed(session.seed, stage, step)
             rate = learning_rate(settings, step, len(batches))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -16,6 +17,17 @@ COPY_PENALTY = 100
 
 Drafter = Callable[[Sequence[Request], int], Iterable[tuple[str, float]]]
 """From requests and a draft's number to texts, each with the log-probability that it is right."""
+
+
+@dataclass(frozen=True)
+class Drafting:
+    """How a method's drafts are asked for."""
+
+    confidence: float = CONFIDENCE
+    least_batch: int = 1
+    """Where so many texts take little longer than one, later drafts are written ahead of need."""
+    penalty: Callable[[str], float] = lambda _: 0
+    """In nats, for flaws that the filter does not look for."""
 
 
 def best_of(

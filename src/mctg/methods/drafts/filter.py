@@ -18,7 +18,7 @@ from mctg.lm.loading import ModelRef, load_tensors, save_tensors
 from mctg.lm.sampler import Request
 from mctg.lm.states import read_all
 from mctg.lm.tokens import SpecialTokens
-from mctg.methods.drafts.choosing import COPY_PENALTY, best_of, text_marks
+from mctg.methods.drafts.choosing import COPY_PENALTY, Drafting, best_of, text_marks
 from mctg.methods.drafts.guide import Guide, folds_of, log_chances, one_hot
 from mctg.methods.reading import balanced_sample, joined
 
@@ -108,14 +108,22 @@ class DraftFilter(nn.Module):
         requests: Sequence[Request],
         write: Callable[[Sequence[Request]], list[str]],
         most: int,
+        drafting: Drafting,
     ) -> list[str]:
         """For each request, one of at most `most` texts from `write`."""
+        written: dict[Request, tuple[str, float]] = {}
 
         def draft(asked: Sequence[Request], number: int) -> list[tuple[str, float]]:
-            texts = write([_redrawn(request, number) for request in asked])
-            return list(zip(texts, self.scores(texts, [r.combination for r in asked])))
+            if lacking := [r for r in asked if _redrawn(r, number) not in written]:
+                ahead = range(number, most)[: max(1, drafting.least_batch // len(lacking))]
+                batch = [_redrawn(request, later) for later in ahead for request in lacking]
+                texts = write(batch)
+                scores = self.scores(texts, [request.combination for request in batch])
+                for request, text, score in zip(batch, texts, scores):
+                    written[request] = text, score - drafting.penalty(text)
+            return [written[_redrawn(request, number)] for request in asked]
 
-        return best_of(requests, draft, most)
+        return best_of(requests, draft, most, drafting.confidence)
 
     @cached_property
     def _backbone(self) -> Backbone:
