@@ -1,65 +1,39 @@
-"""Do filled rows help a classifier on real texts of cells that it has none of?
+"""What the rows that `mctg fill` wrote are worth, beside oversampling.
 
-    python benchmarks/fill_worth.py cebab.csv
+    python benchmarks/fill_worth.py sgd LABEL=FILE [LABEL=FILE ...]
 
-A quarter of the source reviews are set aside before anything is fitted. Four cells are removed
-from the rest, and filled. The test texts are the set-aside texts of those four cells.
+`sgd` comes from sgd_holes.py, and each FILE from `mctg fill sgd/table.jsonl`. The probes are tested
+on the judge's real texts of the holes, which `fill` never saw.
 """
 
 import json
-import random
 import sys
-import time
 
 import mctg
-from mctg.core.memory import reuse_freed_memory
 from mctg.core.presets import Preset
+from mctg.data.corpus import Corpus
+from mctg.filling.rehearsal import oversampled
 from mctg.lm.loading import ModelRef
-from mctg.scoring.judge import Judge, accuracy_on
-from mctg.training.classifier import Classifier
-from mctg.training.loop import Session
-
-REMOVED = [
-    ("Negative", "Positive", "Positive"),
-    ("Negative", "unknown", "Positive"),
-    ("Positive", "Negative", "Negative"),
-    ("Positive", "Negative", "unknown"),
-]
+from mctg.scoring.contract import Reference
+from mctg.scoring.gains import worth
+from mctg.scoring.registry import ScorerRecipe
+from mctg.scoring.worth import drawn
 
 if __name__ == "__main__":
-    reuse_freed_memory()
-    rest, test = mctg.load(sys.argv[1], group="source_review").corpus.divide(0.25)
-    kept, test = rest.only(set(rest.cells) - set(REMOVED)), test.only(REMOVED)
-    rows = [{"text": t, **kept.grid.named(c)} for t, c in zip(kept.texts, kept.combinations)]
-    started = time.perf_counter()
-    holes, options = [kept.grid.named(cell) for cell in REMOVED], {"natural.enabled": False}
-    filled = mctg.fill(rows, 100, only=holes, method="compose", options=options)
-    print(
-        json.dumps(
-            {
-                "fill_seconds": round(time.perf_counter() - started),
-                "rows": len(rows),
-                "cells": filled.cells,
-            }
-        ),
-        flush=True,
-    )
-    print(*(row["text"] for row in filled.rows[::40]), sep="\n", file=sys.stderr)
+    data, preset = mctg.load(sys.argv[1]), Preset.load("modern")
+    [split] = mctg.splits(data, "hold-out")
+    seen, withheld = data.corpus.only(split.seen), data.corpus.only(split.unseen)
+    encoder, tokens = ModelRef.resolve(preset.judge.model), preset.generation().max_tokens
+    reference = Reference(data.judge_text, seen, withheld, encoder, None, tokens)
+    scorer = ScorerRecipe.resolve("worth", preset).build(reference, "cpu")
+    scorer.fit()
 
-    # An empty cell has no rows to repeat, so oversampling repeats those one attribute away.
-    rng, repeated = random.Random(0), []
-    for cell in REMOVED:
-        near = [r for r, c in zip(rows, kept.combinations) if sum(map(str.__ne__, c, cell)) == 1]
-        repeated += rng.sample(near, len(filled.rows) // len(REMOVED))
-    settings = Preset.load("small").judge
-    for name, extra in (("none", []), ("oversampled", repeated), ("filled", filled.rows)):
-        corpus = mctg.load(rows + extra).corpus
-        classifier = Classifier.fit(
-            corpus, ModelRef.resolve(settings.model), settings, Session(1), "auto"
-        )
-        print(
-            json.dumps(
-                {"added": name, **accuracy_on(Judge(corpus.grid, classifier.predict, {}), test)}
-            ),
-            flush=True,
-        )
+    def report(label: str, added: Corpus, counts: dict) -> None:
+        found = worth({("", 0): scorer.gains(added, drawn(withheld, counts))})
+        print(json.dumps({"writer": label, **found}), flush=True)
+
+    for label, _, path in (argument.partition("=") for argument in sys.argv[2:]):
+        rows = mctg.load(path, text="text", aspects=list(data.grid.aspects)).corpus
+        written = Corpus.build(data.grid, rows.texts, rows.combinations)
+        report(label, written, written.counts)
+    report("oversampling", oversampled(seen, written.counts, seed=0), written.counts)

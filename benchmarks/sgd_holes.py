@@ -2,6 +2,7 @@
 
 OUT is in the paper's layout. The generator gets 60 rows a cell and the judge 200 others, and the
 holes are the unseen side of its Hold-Out split. `development` makes three other cells the holes.
+OUT/table.jsonl has the generator's rows without the holes, for `mctg fill`.
 """
 
 import random
@@ -26,6 +27,9 @@ if __name__ == "__main__":
         files["cls"] += drawn[60:]
     holes = [corpus.grid.named(cell) for cell in (DEVELOPMENT if development else HOLES)]
     files["unseen"] = [{"unseen_combs": holes, "mode": "Hold-Out", "idx": "-0"}]
+    files["table"] = [
+        row for row in files["gen"] if not any(h.items() <= row.items() for h in holes)
+    ]
     Path(out).mkdir(parents=True)
     for name, records in files.items():
         Path(out, f"{name}.jsonl").write_text(json_lines(records), encoding="utf-8")

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +12,11 @@ Combination = tuple[str, ...]
 """One attribute from each aspect, in the grid's order of aspects."""
 
 MAX_COMBINATIONS = 100_000
+
+
+def distance(one: Sequence[str], other: Sequence[str]) -> int:
+    """The number of aspects in which two combinations differ."""
+    return sum(map(str.__ne__, one, other))
 
 
 def match_name(what: str, name: object, choices: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import zip_longest
 
-from mctg.core.grid import Combination
+from mctg.core.grid import Combination, distance
 from mctg.core.hashing import derive_seed
 from mctg.data.corpus import Corpus
 
@@ -53,7 +53,7 @@ class Prompts:
         """The cell's own rows, and those of the nearest cells with each of its attributes, fill
         most of the places. The nearest cell comes last."""
         cells = rng.sample(self.corpus.cells, len(self.corpus.cells))
-        cells.sort(key=lambda cell: sum(map(str.__ne__, cell, wanted)))
+        cells.sort(key=lambda cell: distance(cell, wanted))
         carriers = [
             [cell for cell in cells if cell[i] == attribute and cell != wanted]
             for i, attribute in enumerate(wanted)

@@ -5,13 +5,13 @@ labels, so the checks that chose the rows have no say in it.
 """
 
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from mctg.core.errors import MctgError
-from mctg.core.grid import Combination
+from mctg.core.grid import Combination, distance
 from mctg.data.corpus import Corpus
 from mctg.filling.cells import Cell
 from mctg.filling.job import Job, Outcome
@@ -64,21 +64,23 @@ class Rehearsal:
             return found | {"oversampling_worth": None, "verdict": _verdict(found)}, outcome
         written = Corpus.build(self.seen.grid, [t for t, _ in pairs], [c for _, c in pairs])
         scorer.fit()
-        real, repeated = drawn(self.real, written.counts), self._oversampled(written, job.seed)
+        real = drawn(self.real, written.counts)
+        repeated = oversampled(self.seen, written.counts, job.seed)
         found, baseline = (worth({("", 0): scorer.gains(a, real)}) for a in (written, repeated))
         return found | {
             "oversampling_worth": baseline["worth"],
             "verdict": _verdict(found),
         }, outcome
 
-    def _oversampled(self, written: Corpus, seed: int) -> Corpus:
-        """An empty cell has no rows to repeat, so the nearest cells' are, with their labels."""
-        rng, rows = random.Random(seed), []
-        for cell, count in written.counts.items():
-            apart = [sum(map(str.__ne__, c, cell)) for c in self.seen.combinations]
-            least = min(apart)
-            rows += rng.choices([row for row, n in enumerate(apart) if n == least], k=count)
-        return self.seen.take(rows)
+
+def oversampled(seen: Corpus, counts: Mapping[Combination, int], seed: int) -> Corpus:
+    """An empty cell has no rows to repeat, so the nearest cells' are, with their labels."""
+    rng, rows = random.Random(seed), []
+    for cell, count in counts.items():
+        apart = [distance(c, cell) for c in seen.combinations]
+        least = min(apart)
+        rows += rng.choices([row for row, n in enumerate(apart) if n == least], k=count)
+    return seen.take(rows)
 
 
 def _cells_to_hide(corpus: Corpus, seed: int) -> list[Combination]:

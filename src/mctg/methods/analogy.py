@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from scipy.optimize import linprog
 
-from mctg.core.grid import Combination
+from mctg.core.grid import Combination, distance
 
 Weights = dict[Combination, float]
 
@@ -32,10 +32,6 @@ def as_sum(
     }
     ranked = sorted(costs, key=costs.__getitem__)
     return _solve(asked, ranked[:_NEAREST], costs) or _solve(asked, ranked, costs)
-
-
-def distance(one: Sequence[str], other: Sequence[str]) -> int:
-    return sum(map(str.__ne__, one, other))
 
 
 def _solve(asked: Combination, cells: Sequence[Combination], costs: Weights) -> Weights | None:

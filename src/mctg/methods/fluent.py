@@ -23,14 +23,14 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional
 
-from mctg.core.grid import Combination
+from mctg.core.grid import Combination, distance
 from mctg.core.settings import GenerationSettings
 from mctg.data.corpus import Corpus
 from mctg.lm.choosing import top_k
 from mctg.lm.prefix import Prefix
 from mctg.lm.sampler import Request, Step, sample
 from mctg.lm.stream import Stream
-from mctg.methods.analogy import Weights, as_sum, distance
+from mctg.methods.analogy import Weights, as_sum
 from mctg.methods.drafts.choosing import Drafting
 from mctg.methods.drafts.rambling import Repetition
 from mctg.methods.guidance import aspect_strengths, guide_within_kinds, token_kinds

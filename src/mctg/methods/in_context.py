@@ -11,7 +11,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from mctg.core.grid import Combination
+from mctg.core.grid import Combination, distance
 from mctg.core.settings import FrozenSettings, GenerationSettings
 from mctg.data.corpus import Corpus
 from mctg.lm.endpoint import Endpoint, check_url, client_library
@@ -71,7 +71,7 @@ class InContext(Method):
     def demonstrations(self, wanted: Combination) -> list[tuple[Combination, str]]:
         """Texts of the closest seen combinations, by turns, with the closest of all last."""
         stored = {tuple(cell): texts for cell, texts in self.state.get("demonstrations", [])}
-        ranked = sorted(stored, key=lambda cell: sum(a != b for a, b in zip(cell, wanted)))
+        ranked = sorted(stored, key=lambda cell: distance(cell, wanted))
         # The closest cell for each attribute goes first, so that few shots still show them all.
         carriers = [next((c for c in ranked if c[i] == a), None) for i, a in enumerate(wanted)]
         cells = [cell for cell in dict.fromkeys([*carriers, *ranked]) if cell]

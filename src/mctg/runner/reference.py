@@ -3,7 +3,7 @@
 import random
 from collections.abc import Mapping
 
-from mctg.core.grid import Combination
+from mctg.core.grid import Combination, distance
 from mctg.data.corpus import Corpus, canonical
 from mctg.protocols.split import Split
 
@@ -41,6 +41,6 @@ def draw_real_texts(
 
 def _nearest(combination: Combination, split: Split) -> list[Combination]:
     """All the seen combinations that differ from this one in the fewest aspects."""
-    distances = [sum(a != b for a, b in zip(combination, seen)) for seen in split.seen]
+    distances = [distance(combination, seen) for seen in split.seen]
     least = min(distances)
     return [seen for seen, distance in zip(split.seen, distances) if distance == least]
