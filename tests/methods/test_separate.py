@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -120,6 +122,39 @@ def test_unbalanced_refinement_tends_to_the_precision_weighted_mean():
     assert prior.refine(np.array([3.0, 3.0]), MU, SIGMA, balance=False) == pytest.approx(
         wanted, abs=0.01
     )
+
+
+CUBE = list(itertools.product([-1, 1], repeat=3))
+YELP_ACD_0 = [(-1, 1, 1), (1, -1, -1), (1, 1, 1), (1, 1, -1)]
+
+
+def accuracy_on_perfect_codes(find, seen, asked):
+    """A code has a coordinate for each aspect, whose sign is the attribute."""
+    labels = torch.tensor(seen).repeat_interleave(60, 0)
+    with seeded(0):
+        codes = labels + 0.3 * torch.randn(labels.shape)
+    found = [find([codes[labels[:, i] == a] for i, a in enumerate(cell)]) for cell in asked]
+    return np.mean(np.sign(found) == asked)
+
+
+def lens_point(clouds):
+    return intersect(clouds, [1] * 3, DisLensSettings(neighbours=24, candidates=50))[0].numpy()
+
+
+def prior_point(clouds):
+    mu, sigma = (np.stack([f(cloud, 0) for cloud in clouds]) for f in (torch.mean, torch.std))
+    return prior.refine(mu.mean(0), mu, sigma, balance=False)
+
+
+@pytest.mark.parametrize("find", [lens_point, prior_point])
+def test_perfect_codes_give_every_seen_combination_and_do_not_beat_chance_on_yelps_split(find):
+    unseen = [cell for cell in CUBE if cell not in YELP_ACD_0]
+    assert accuracy_on_perfect_codes(find, YELP_ACD_0, YELP_ACD_0) == 1
+    assert accuracy_on_perfect_codes(find, YELP_ACD_0, unseen) <= 0.5
+
+
+def test_prior_reaches_one_held_out_combination_from_perfect_codes():
+    assert accuracy_on_perfect_codes(prior_point, CUBE[:-1], CUBE[-1:]) == 1
 
 
 def test_the_flow_is_trained_on_a_frozen_autoencoder(recipe, corpus):
