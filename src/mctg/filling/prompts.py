@@ -19,7 +19,7 @@ _ANGLES = (
     "Let the labels show through what is said, without naming them.",
     "Think of less common situations that still clearly have these labels.",
     "Begin each text differently, and vary the structure of the sentences.",
-    "Make about half as short as the shortest examples, and half as long as the longest.",
+    "Make some texts as short as the shortest examples, and others as long as the longest.",
 )
 
 
