@@ -1,6 +1,7 @@
 """Allocator tuning."""
 
 import ctypes
+import gc
 import mmap
 import platform
 from pathlib import Path
@@ -26,6 +27,12 @@ def release_freed_memory() -> None:
     """Hand back what is free now. Kept blocks fragment, so without this the heap creeps up."""
     if _GLIBC:
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def release_garbage() -> None:
+    """Call this after a job. Its models hold reference cycles, and would outlive it."""
+    gc.collect()
+    release_freed_memory()
 
 
 class CreepGuard:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from mctg.core.errors import MctgError, import_extra
-from mctg.core.memory import reuse_freed_memory
+from mctg.core.memory import release_garbage, reuse_freed_memory
 from mctg.core.storage import remove
 from mctg.runner.folder import RunFolder
 from mctg.runner.job import Job, Place
@@ -50,6 +50,7 @@ def _run_on_worker(
             checkpoints=checkpoints,
         )
         result = job.run(here)
+        release_garbage()
         remove(checkpoints)
         return result, _pack(here.out)
 
@@ -78,8 +79,9 @@ class Cluster:
                 "or lower --ray-cpus and --ray-gpus."
             )
         self._device = "cuda" if gpus else "cpu"
-        # Ray retries a task whose worker or node died. A fresh worker a job frees its GPU memory.
-        options = {"num_cpus": cpus, "num_gpus": gpus, "max_retries": _RETRIES, "max_calls": 1}
+        # Ray retries a task whose worker or node died. It starts a fresh worker for each task that
+        # uses a GPU, which frees that memory, and keeps its workers otherwise.
+        options = {"num_cpus": cpus, "num_gpus": gpus, "max_retries": _RETRIES}
         self._task = self.ray.remote(**options)(_run_on_worker)
 
     def submit(self, job: Job) -> "Future[bool]":

@@ -1,6 +1,5 @@
 """A run folder: a manifest of what was planned, and a subfolder for each finished job."""
 
-import gc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from mctg.core.manifests import (
     read_manifest,
     write_manifest,
 )
-from mctg.core.memory import release_freed_memory
+from mctg.core.memory import release_garbage
 from mctg.core.progress import log
 from mctg.core.storage import (
     MANIFEST,
@@ -191,8 +190,7 @@ class RunFolder:
                 digests = digests_of(out, (name for name in files if "/" not in name))
                 about = {"label": repr(job), "result": result, "files": files, "digests": digests}
                 write_manifest(out, "job", about)
-            gc.collect()  # A job's models hold reference cycles, and would outlive it.
-            release_freed_memory()
+            release_garbage()
             remove(checkpoints)
             remove(self._failure_path(job.name))
         return True
