@@ -327,7 +327,7 @@ def peers(name: str) -> Table:
     return make(f"Model|Precision|mctg|CTranslate2|generate|{ratios}|First call, s", rows, 2)
 
 
-TABLES |= {"peers": partial(peers, "speed"), "peers_avx2": partial(peers, "speed-avx2")}
+TABLES |= {"peers": partial(peers, "speed"), "peers_zen3": partial(peers, "speed-zen3")}
 
 
 @table
