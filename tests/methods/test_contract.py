@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -96,3 +97,13 @@ def test_a_plug_in_trains_and_generates_from_another_folder(table, tiny, tmp_pat
 def test_a_method_that_cannot_be_had_is_refused(name, message):
     with pytest.raises(mctg.MctgError, match=message):
         MethodRef.resolve(name)
+
+
+def test_a_package_that_is_installed_meanwhile_is_found(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    os.utime(tmp_path, (0, 0))
+    assert "late" not in registered()
+    (tmp_path / "late-1.dist-info").mkdir()
+    (tmp_path / "late-1.dist-info" / "METADATA").write_text("Name: late\nVersion: 1\n")
+    (tmp_path / "late-1.dist-info" / "entry_points.txt").write_text("[mctg.methods]\nlate = a:B\n")
+    assert registered()["late"] == "a:B"

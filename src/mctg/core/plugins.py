@@ -3,6 +3,8 @@
 import importlib
 import inspect
 import sys
+from functools import lru_cache
+from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
@@ -11,6 +13,20 @@ from mctg.core.errors import MctgError
 from mctg.core.hashing import digest
 
 T = TypeVar("T")
+
+
+def installed(group: str) -> dict[str, str]:
+    """Each name in a group of entry points, with its `module:Class`.
+
+    Planning a run asks thousands of times, so packages are read again only after an installation.
+    """
+    folders = [folder for folder in map(Path, sys.path) if folder.exists()]
+    return _installed(group, *((folder, folder.stat().st_mtime_ns) for folder in folders))
+
+
+@lru_cache(maxsize=8)
+def _installed(group: str, *_folders: tuple[Path, int]) -> dict[str, str]:
+    return {point.name: point.value for point in entry_points(group=group)}
 
 
 def anchored(name: str) -> str:

@@ -1,7 +1,6 @@
 """Find a method by name, by `module:Class`, by `file.py:Class` or through an entry point."""
 
 from dataclasses import dataclass, field
-from importlib.metadata import entry_points
 
 from mctg.core import plugins
 from mctg.core.errors import MctgError, unknown
@@ -31,8 +30,7 @@ _BUILT_IN = {
 
 def registered() -> dict[str, str]:
     """Every name with its `module:Class`. An installed package cannot take one of ours."""
-    installed = {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
-    return {**_BUILT_IN, **installed, **_BUILT_IN}
+    return {**_BUILT_IN, **plugins.installed(ENTRY_POINT_GROUP), **_BUILT_IN}
 
 
 @dataclass(frozen=True)

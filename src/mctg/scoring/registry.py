@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from importlib.metadata import entry_points
 from typing import Any
 
 import numpy as np
@@ -31,8 +30,7 @@ _BUILT_IN = {
 
 def registered() -> dict[str, str]:
     """Every name with its `module:Class`. An installed package cannot take one of ours."""
-    installed = {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
-    return {**installed, **_BUILT_IN}
+    return {**plugins.installed(ENTRY_POINT_GROUP), **_BUILT_IN}
 
 
 @dataclass(frozen=True)
