@@ -19,6 +19,7 @@ BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 def tiny_presets(tiny, monkeypatch):
     read = presets._read
     brief = {f"{name}.max_updates": 4 for name in ("ctrl", "dcg", "compose")}
+    brief["fluent.best_of"] = 1  # A random model's drafts are all turned down.
     monkeypatch.setattr(
         presets, "_read", lambda name: presets.merge_overrides(read(name), tiny, brief)
     )
