@@ -1,4 +1,4 @@
-"""Rebuild the tables in docs/results.md, and the README's picture, from benchmarks/scores/.
+"""Rebuild the tables in the docs, and the README's picture, from benchmarks/scores/.
 
     python benchmarks/results.py
 
@@ -23,7 +23,10 @@ from mctg.scoring.intervals import Estimate, Interval, gap_estimate, interval
 from mctg.scoring.summary import GAP_PROTOCOLS, MAIN_CELLS, gap
 
 SCORES = Path(__file__).parent / "scores"
-PAGE = Path(__file__).parent.parent / "docs" / "results.md"
+DOCS = Path(__file__).parent.parent / "docs"
+PAGES = (DOCS / "results.md", DOCS / "fluent.md")
+FLUENT_RUNS = {"Yelp": "fluent-yelp", "sgd.csv": "fluent-sgd"}
+SHEETS = FLUENT_RUNS | {"Yelp, preset `small`": "yelp-acd-0"}
 COMPOSE_RUNS = {
     "Yelp, ACD 0": ["yelp-acd-compose:0", "yelp-acd-ctrl:0"],
     "Yelp, ACD 1": ["yelp-acd-compose:1", "yelp-acd-ctrl:1"],
@@ -121,7 +124,7 @@ def papers_measures(name: str) -> Table:
     return make("Method|Seen|Unseen|Gap|PPL|Dist-3|Words|Training, s|ms a text", rows)
 
 
-for run, name in {"yelp-acd-0": "yelp", "yelp-modern": "modern", "sgd-holes": "sgd"}.items():
+for run, name in {"yelp-acd-0": "yelp", "yelp-modern": "modern"}.items():
     TABLES[f"{name}_quality"] = partial(quality, run)
     TABLES[f"{name}_accuracy"] = partial(papers_measures, run)
 
@@ -135,16 +138,48 @@ def junk() -> Table:
     return make("|".join(["Texts", *found["real text"]]), rows)
 
 
+def ratings(name: str) -> dict[str, dict]:
+    return {r["method"]: r for r in read(name)["ratings"]["rows"] if r["side"] == "unseen"}
+
+
+@table
+def fluent() -> Table:
+    rows = []
+    for data, name in FLUENT_RUNS.items():
+        for method in ("real-text", "fluent", "compose"):
+            row, rated = sides(name)[method]["unseen"], ratings(name)[method]
+            rows.append(
+                [
+                    data * (method == "real-text"),
+                    method,
+                    percent(rated["natural_and_right"], rated["natural_and_right_interval"], 0),
+                    *(percent(row[key]) for key in ("usable", "accuracy", "duplicate_rate")),
+                    *(number(row[key], 2) for key in ("variety", "dist3")),
+                    number(row["worth"], 2, row["worth_interval"]),
+                ]
+            )
+    return make("Data|Writer|Kept|Usable|Accuracy|Duplicates|Variety|Dist-3|Worth", rows, 2)
+
+
 @table
 def blind_reading() -> Table:
-    keys = ("natural", "natural_by_scorer", "natural_and_right")
+    keys = ("natural", "natural_by_scorer")
     rows = [
-        [r["dataset"], r["method"], str(r["texts"]), *(percent(r[key], digits=0) for key in keys)]
-        for run in ("yelp-acd-0", "sgd-holes")
-        for r in read(run)["ratings"]["rows"]
-        if r["side"] == "unseen"
+        [data * (not i), method, str(r["texts"]), *(percent(r[key], digits=0) for key in keys)]
+        for data, name in SHEETS.items()
+        for i, (method, r) in enumerate(ratings(name).items())
     ]
-    return make("Data|Writer|Texts|Natural, by the reader|By the scorer|Kept", rows, 2)
+    return make("Sheet|Writer|Texts|Natural, by the reader|By the scorer", rows, 2)
+
+
+@table
+def agreement() -> Table:
+    found = {data: read(name)["ratings"]["agreement"][0] for data, name in SHEETS.items()}
+    rows = [
+        [data, str(r["texts"]), percent(r["with_judge"], digits=0), number(r["kappa"], 2)]
+        for data, r in found.items()
+    ]
+    return make("Sheet|Texts|Agreement|Cohen's \N{GREEK SMALL LETTER KAPPA}", rows)
 
 
 def estimate(row: dict) -> Estimate:
@@ -367,5 +402,6 @@ def draw(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    draw(PAGE.with_name("every-method.png"))
-    PAGE.write_text(rebuilt(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    draw(DOCS / "every-method.png")
+    for page in PAGES:
+        page.write_text(rebuilt(page.read_text(encoding="utf-8")), encoding="utf-8")
