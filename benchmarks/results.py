@@ -26,7 +26,7 @@ SCORES = Path(__file__).parent / "scores"
 DOCS = Path(__file__).parent.parent / "docs"
 PAGES = (DOCS / "results.md", DOCS / "fluent.md")
 FLUENT_RUNS = {"Yelp": "fluent-yelp", "sgd.csv": "fluent-sgd"}
-SHEETS = FLUENT_RUNS | {"Yelp, preset `small`": "yelp-acd-0"}
+SHEETS = FLUENT_RUNS | {"Yelp at preset small": "yelp-acd-0"}
 COMPOSE_RUNS = {
     "Yelp, ACD 0": ["yelp-acd-compose:0", "yelp-acd-ctrl:0"],
     "Yelp, ACD 1": ["yelp-acd-compose:1", "yelp-acd-ctrl:1"],
@@ -152,13 +152,29 @@ def fluent() -> Table:
                 [
                     data * (method == "real-text"),
                     method,
-                    percent(rated["natural_and_right"], rated["natural_and_right_interval"], 0),
+                    percent(rated["natural_and_right"], rated["natural_and_right_interval"]),
                     *(percent(row[key]) for key in ("usable", "accuracy", "duplicate_rate")),
                     *(number(row[key], 2) for key in ("variety", "dist3")),
                     number(row["worth"], 2, row["worth_interval"]),
                 ]
             )
     return make("Data|Writer|Kept|Usable|Accuracy|Duplicates|Variety|Dist-3|Worth", rows, 2)
+
+
+@table
+def fluent_ablation() -> Table:
+    found = {"fluent": sides("fluent-yelp")["fluent"], **sides("fluent-ablation")}
+    rows = [
+        [
+            method,
+            percent(row["usable"], row["usable_interval"]),
+            *(percent(row[key]) for key in ("joint_accuracy", "natural")),
+            *(number(row[key], 2) for key in ("variety", "worth")),
+            costs(row)[1],
+        ]
+        for method, row in ((method, both["unseen"]) for method, both in found.items())
+    ]
+    return make("Row|Usable|Joint|Natural|Variety|Worth|ms a text", rows)
 
 
 @table
