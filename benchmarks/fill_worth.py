@@ -2,7 +2,7 @@
 
     python benchmarks/fill_worth.py sgd LABEL=FILE [LABEL=FILE ...]
 
-`sgd` comes from sgd_holes.py, and each FILE from `mctg fill sgd/table.jsonl`. The probes are tested
+`sgd` comes from holes.py, and each FILE from `mctg fill sgd/table.jsonl`. The probes are tested
 on the judge's real texts of the holes, which `fill` never saw.
 """
 
