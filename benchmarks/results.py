@@ -25,7 +25,7 @@ from mctg.scoring.summary import GAP_PROTOCOLS, MAIN_CELLS, gap
 SCORES = Path(__file__).parent / "scores"
 DOCS = Path(__file__).parent.parent / "docs"
 PAGES = (DOCS / "results.md", DOCS / "fluent.md")
-FLUENT_RUNS = {"Yelp": "fluent-yelp", "sgd.csv": "fluent-sgd"}
+FLUENT_RUNS = {"Yelp": "fluent-yelp", "cebab.csv": "fluent-cebab", "sgd.csv": "fluent-sgd"}
 SHEETS = FLUENT_RUNS | {"Yelp at preset small": "yelp-acd-0"}
 COMPOSE_RUNS = {
     "Yelp, ACD 0": ["yelp-acd-compose:0", "yelp-acd-ctrl:0"],
@@ -179,13 +179,13 @@ def fluent_ablation() -> Table:
 
 @table
 def blind_reading() -> Table:
-    keys = ("natural", "natural_by_scorer")
+    keys = ("natural", "natural_by_scorer", "natural_and_right")
     rows = [
         [data * (not i), method, str(r["texts"]), *(percent(r[key], digits=0) for key in keys)]
         for data, name in SHEETS.items()
         for i, (method, r) in enumerate(ratings(name).items())
     ]
-    return make("Sheet|Writer|Texts|Natural, by the reader|By the scorer", rows, 2)
+    return make("Sheet|Writer|Texts|Natural, by the reader|By the scorer|Kept", rows, 2)
 
 
 @table
