@@ -6,6 +6,7 @@ import datasets
 import numpy as np
 import pandas
 import pyarrow
+import pyarrow.json
 import pyarrow.parquet
 import pytest
 
@@ -47,8 +48,8 @@ def test_the_fields_of_an_object_are_columns(tmp_path):
         for i, (text, a, b) in enumerate(ROWS)
     ]
     records.append({"text": "Nobody tagged this.", "tags": None, "origin": None})
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), tmp_path / "t.parquet")
     lines = write_lines(tmp_path / "t.jsonl", records)
+    pyarrow.parquet.write_table(pyarrow.json.read_json(lines), tmp_path / "t.parquet")
     for data in (lines, tmp_path / "t.parquet", pandas.DataFrame(records)):
         dataset = mctg.load(data)
         assert (content(dataset), dataset.columns.ignored) == (ROWS, ["id", "app"])
