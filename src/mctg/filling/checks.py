@@ -11,6 +11,7 @@ from mctg.core.hashing import digest
 from mctg.core.settings import JudgeSettings
 from mctg.core.storage import atomic
 from mctg.data.corpus import Corpus
+from mctg.filling.novelty import Novelty
 from mctg.lm.loading import ModelRef, load_tensors, save_tensors
 from mctg.scoring.contract import Reference, Scorer, Texts
 from mctg.scoring.fitted import restore_fit, save_fit
@@ -57,16 +58,21 @@ class Checks:
     def _rightly_labelled(self, candidates: Sequence[Candidate]) -> list[bool]:
         """An attribute that the table lacks cannot be checked, and passes."""
         texts, known = [text for text, _ in candidates], list(self.corpus.grid.aspects.values())
+        verdicts = self._classifier.predict(texts)
         if not self.lenient:
             return [
                 all(a == b or a not in names for a, b, names in zip(asked, found, known))
-                for (_, asked), found in zip(candidates, self._classifier.predict(texts))
+                for (_, asked), found in zip(candidates, verdicts)
             ]
         odds = [
             (part - part.amax(1, keepdim=True)).exp() for part in self._classifier.logits(texts)
         ]
+        # The classifier can be sure and wrong about a kind of text that it never saw, so its veto
+        # holds only for a text that is like the rows of the cell that it names.
+        new = self._novelty.of(texts, verdicts)
         return [
-            all(
+            new[row]
+            or all(
                 a not in names or own[row, names.index(a)] >= _VETO
                 for a, names, own in zip(asked, known, odds)
             )
@@ -78,6 +84,10 @@ class Checks:
             return dict.fromkeys(texts)
         verdicts: Any = self._scorer.score(Texts(texts, [()] * len(texts)))["natural"]
         return dict(zip(texts, verdicts))
+
+    @cached_property
+    def _novelty(self) -> Novelty:
+        return Novelty(self.corpus)
 
     @cached_property
     def _classifier(self) -> Classifier:

@@ -1,0 +1,38 @@
+import torch
+
+from mctg.core.grid import Grid
+from mctg.data.corpus import Corpus
+from mctg.filling.checks import Checks
+
+GRID = Grid({"place": ("cafe", "hotel"), "mood": ("glad", "sad")})
+THINGS = ("coffee", "cake", "tea", "soup", "toast", "juice")
+TABLE = Corpus.build(
+    GRID,
+    [f"The {thing} at this cafe was {word}." for word in ("lovely", "awful") for thing in THINGS]
+    + ["A fine hotel."],
+    [("cafe", "glad")] * 6 + [("cafe", "sad")] * 6 + [("hotel", "glad")],
+)
+LIKE_A_ROW, NEW = "The cake at this cafe was awful!", "Bedbugs kept us up until four."
+
+
+class SureOfSadCafe:
+    def logits(self, texts):
+        return [torch.tensor([row] * len(texts)) for row in ([9.0, 0.0], [0.0, 9.0])]
+
+    def predict(self, texts):
+        return [("cafe", "sad")] * len(texts)
+
+
+def kept(lenient, candidates):
+    checks = Checks(TABLE, None, lenient, 0, "cpu", None)
+    checks._classifier = SureOfSadCafe()
+    return checks._rightly_labelled(candidates)
+
+
+def test_a_chat_models_row_is_vetoed_only_if_it_is_like_the_other_cells_rows():
+    candidates = [(LIKE_A_ROW, ("hotel", "sad")), (NEW, ("hotel", "sad"))]
+    assert kept(True, [*candidates, (LIKE_A_ROW, ("cafe", "sad"))]) == [False, True, True]
+
+
+def test_a_local_writers_row_needs_the_classifiers_verdict():
+    assert kept(False, [(NEW, ("hotel", "sad")), (NEW, ("cafe", "sad"))]) == [False, True]
