@@ -330,17 +330,17 @@ def ablation() -> Table:
 
 @table
 def filling() -> Table:
+    rows = [[r["writer"], number(r["worth"], 2, r["worth_interval"])] for r in lines("fill")]
+    return make("Writer|Worth", rows)
+
+
+@table
+def duplicates() -> Table:
     rows = [
-        [
-            r["added"],
-            percent(r["accuracy"]),
-            percent(r["joint_accuracy"]),
-            *map(percent, r["per_aspect"].values()),
-        ]
-        for r in lines("fill")
-        if "added" in r
+        [r["data"], f"{r['rows']:,}", number(r["tenth"], 2), number(r["all"], 2)]
+        for r in lines("duplicates")
     ]
-    return make("Rows added|Accuracy|Joint|Food|Service|Ambiance", rows)
+    return make("Data|Rows|A tenth of them, s|All of them, s", rows)
 
 
 @table

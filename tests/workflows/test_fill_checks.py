@@ -1,8 +1,11 @@
 import torch
 
 from mctg.core.grid import Grid
+from mctg.core.presets import Preset
 from mctg.data.corpus import Corpus
-from mctg.filling.checks import Checks
+from mctg.filling.checks import CheckModels, Checks
+from mctg.lm.loading import ModelRef
+from mctg.training.classifier import Classifier
 
 GRID = Grid({"place": ("cafe", "hotel"), "mood": ("glad", "sad")})
 THINGS = ("coffee", "cake", "tea", "soup", "toast", "juice")
@@ -36,3 +39,9 @@ def test_a_chat_models_row_is_vetoed_only_if_it_is_like_the_other_cells_rows():
 
 def test_a_local_writers_row_needs_the_classifiers_verdict():
     assert kept(False, [(NEW, ("hotel", "sad")), (NEW, ("cafe", "sad"))]) == [False, True]
+
+
+def test_a_small_tables_classifier_gets_enough_updates(monkeypatch):
+    monkeypatch.setattr(Classifier, "fit", lambda corpus, ref, settings, *_: settings)
+    models = CheckModels(Preset.load("small").judge, ModelRef("encoder"), None, None, 64)
+    assert Checks(TABLE, models, False, 0, "cpu", None)._classifier.epochs == 200

@@ -1,5 +1,6 @@
 """What a candidate must pass: the labels of its cell, and a likeness to text that people write."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -23,6 +24,9 @@ Fault = Literal["mislabelled", "unnatural"] | None
 Candidate = tuple[str, Combination]
 
 _VETO = 0.05
+# With fewer, a classifier has not learnt to tell the aspects apart. It turns down nearly every text
+# of a cell in which they disagree.
+_LEAST_UPDATES = 200
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,8 @@ class Checks:
     @cached_property
     def _classifier(self) -> Classifier:
         settings, ref = self.models.judge, self.models.encoder
+        epochs = math.ceil(_LEAST_UPDATES / math.ceil(len(self.corpus) / settings.batch_size))
+        settings = settings.model_copy(update={"epochs": max(settings.epochs, epochs)})
         path = self._stored("classifier", settings.model_dump(), asdict(ref), self.seed)
         if path and path.exists():
             encoder = Encoder.pretrained(ref, settings.max_tokens, self.device)

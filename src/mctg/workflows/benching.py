@@ -8,7 +8,7 @@ from typing import Any
 
 from mctg.core.errors import MctgError, require_at_least
 from mctg.core.grid import match_name
-from mctg.core.presets import Overrides, Preset
+from mctg.core.presets import Overrides, Preset, merge_overrides
 from mctg.core.progress import log
 from mctg.core.storage import PathLike
 from mctg.data.dataset import Dataset, as_dataset
@@ -118,13 +118,13 @@ def bench(
 def demo(
     out: PathLike = "runs/demo", *, options: Overrides | None = None, device: str = "auto"
 ) -> Results:
-    """Benchmark the sample corpus on one ACD split, with the `quick` preset."""
+    """Benchmark the sample corpus on one ACD split, with the `quick` preset and fewer texts."""
     return bench(
         "sample",
         DEMO_METHODS,
         out=out,
         preset="quick",
-        options=options,
+        options=merge_overrides({"generation.texts_per_side": 48}, options),
         max_splits=1,
         device=device,
     )
