@@ -43,5 +43,5 @@ def test_a_local_writers_row_needs_the_classifiers_verdict():
 
 def test_a_small_tables_classifier_gets_enough_updates(monkeypatch):
     monkeypatch.setattr(Classifier, "fit", lambda corpus, ref, settings, *_: settings)
-    models = CheckModels(Preset.load("small").judge, ModelRef("encoder"), None, None, 64)
+    models = CheckModels(Preset.load("small").judge, ModelRef("bert", "1"), None, None, 64)
     assert Checks(TABLE, models, False, 0, "cpu", None)._classifier.epochs == 200
