@@ -42,26 +42,30 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
             bar.stop()
 
 
-@contextmanager
-def progress_of_each(
-    totals: Mapping[str, int],
-) -> Iterator[Callable[[Mapping[str, int], bool], None]]:
-    """Yield a function that takes how much of each part is done, and logs a line for each part that
-    moved, with the time left. Its second argument is false for work that an earlier run did, which
-    says nothing of the pace."""
-    started, before, inherited = time.monotonic(), dict.fromkeys(totals, 0), 0
+class ProgressOfEach:
+    """Logs a line for each part of a job that moves, and the time that the rest should take."""
 
-    def show(done: Mapping[str, int], fresh: bool) -> None:
-        nonlocal started, inherited
-        done = {name: min(done[name], total) for name, total in totals.items()}
+    def __init__(self, totals: Mapping[str, int]) -> None:
+        self._totals, self._done = totals, dict.fromkeys(totals, 0)
+        self._seconds, self._made = 0.0, 0
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        """The work that sets the pace. Training is done once, so it stays outside."""
+        started = time.monotonic()
+        yield
+        self._seconds += time.monotonic() - started
+
+    def show(self, done: Mapping[str, int], fresh: bool) -> None:
+        """`fresh` is false for work that an earlier run did, which says nothing of the pace."""
+        before, totals = self._done, self._totals
+        self._done = {name: min(done[name], total) for name, total in totals.items()}
         if not fresh:
-            started, inherited = time.monotonic(), sum(done.values())
-        elif (made := sum(done.values()) - inherited) > 0:
-            pace = (time.monotonic() - started) / made
-            left = timedelta(seconds=round(pace * (sum(totals.values()) - sum(done.values()))))
-            for name in (name for name in totals if done[name] != before[name]):
-                log.info(f"  {name}: {done[name]}/{totals[name]} good candidates")
-            log.info(f"  {sum(done.values())}/{sum(totals.values())} in all, about {left} left")
-        before.update(done)
-
-    yield show
+            return
+        count, total = sum(self._done.values()), sum(totals.values())
+        self._made += count - sum(before.values())
+        for name in (name for name in totals if self._done[name] != before[name]):
+            log.info(f"  {name}: {self._done[name]}/{totals[name]} good candidates")
+        if self._made:
+            left = timedelta(seconds=round(self._seconds / self._made * (total - count)))
+            log.info(f"  {count}/{total} in all, about {left} left")

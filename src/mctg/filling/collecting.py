@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
 from mctg.core.grid import Combination
-from mctg.core.progress import progress_of_each
+from mctg.core.progress import ProgressOfEach
 from mctg.data.corpus import Corpus
 from mctg.data.similar import NearDuplicates
 from mctg.filling.cells import Cell
@@ -31,15 +31,16 @@ def collect(cells: Cells, writer: Writer, checks: Checks, real: Corpus, journal:
     same way as one that was never stopped.
     """
     known, capped = NearDuplicates(real.texts), False
-    totals = {"/".join(c): pool_size(cell, writer) for c, cell in cells.items()}
-    with progress_of_each(totals) as show:
-        while not capped and (asks := _next_round(cells, writer)):
-            if fresh := [ask for ask in asks if ask not in journal.answers]:
+    progress = ProgressOfEach({"/".join(c): pool_size(cell, writer) for c, cell in cells.items()})
+    while not capped and (asks := _next_round(cells, writer)):
+        if fresh := [ask for ask in asks if ask not in journal.answers]:
+            writer.prepare()
+            with progress.timed():
                 writer.answer(fresh, journal)
-            answered = [ask for ask in asks if ask in journal.answers]
-            capped = len(answered) < len(asks)
-            _sort_out(answered, cells, checks, known, journal)
-            show({"/".join(c): len(cell.passed) for c, cell in cells.items()}, bool(fresh))
+        answered = [ask for ask in asks if ask in journal.answers]
+        capped = len(answered) < len(asks)
+        _sort_out(answered, cells, checks, known, journal)
+        progress.show({"/".join(c): len(cell.passed) for c, cell in cells.items()}, bool(fresh))
     own = real.rows_by_combination()
     for combination, cell in cells.items():
         had = [real.texts[row] for row in own.get(combination, [])]

@@ -30,6 +30,9 @@ class Writer(Protocol):
     @property
     def texts_an_ask(self) -> int: ...
 
+    def prepare(self) -> None:
+        """Do any training that is still to be done."""
+
     def answer(self, asks: Sequence[Ask], journal: Journal) -> None:
         """Record an answer to each ask, or to as many as a cap allows."""
 
@@ -46,6 +49,9 @@ class LocalWriter:
     @cached_property
     def generator(self) -> Generator:
         return self.make()
+
+    def prepare(self) -> None:
+        _ = self.generator
 
     def answer(self, asks: Sequence[Ask], journal: Journal) -> None:
         own = {cell: self.generator.grid.combination(self.grid.named(cell)) for cell, _ in asks}
@@ -88,6 +94,9 @@ class EndpointWriter:
     @property
     def texts_an_ask(self) -> int:
         return self.settings.rows_per_request
+
+    def prepare(self) -> None:
+        """A chat model needs no training."""
 
     def prompt(self, ask: Ask) -> str:
         return self._prompts.prompt(*ask, self.texts_an_ask)
