@@ -1,3 +1,6 @@
+from types import SimpleNamespace
+
+import pytest
 import torch
 
 from mctg.core.grid import Grid
@@ -19,6 +22,8 @@ LIKE_A_ROW, NEW = "The cake at this cafe was awful!", "Bedbugs kept us up until 
 
 
 class SureOfSadCafe:
+    encoder = SimpleNamespace(tokenize=lambda texts: [text.split() for text in texts])
+
     def logits(self, texts):
         return [torch.tensor([row] * len(texts)) for row in ([9.0, 0.0], [0.0, 9.0])]
 
@@ -39,6 +44,14 @@ def test_a_chat_models_row_is_vetoed_only_if_it_is_like_the_other_cells_rows():
 
 def test_a_local_writers_row_needs_the_classifiers_verdict():
     assert kept(False, [(NEW, ("hotel", "sad")), (NEW, ("cafe", "sad"))]) == [False, True]
+
+
+def test_a_local_writers_row_is_trusted_less_if_it_repeats_itself():
+    checks = Checks(TABLE, None, False, 0, "cpu", None)
+    checks._classifier = SureOfSadCafe()
+    texts = [(NEW, ("cafe", "sad")), ("Bedbugs and Bedbugs", ("cafe", "sad"))]
+    trust = checks._trust([*texts, (NEW, ("train", "sad")), (NEW, ("cafe", "glad"))])
+    assert trust == pytest.approx([1, 0.7, 1, 0], abs=0.001)
 
 
 def test_a_small_tables_classifier_gets_enough_updates(monkeypatch):

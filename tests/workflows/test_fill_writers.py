@@ -37,7 +37,7 @@ def prompt_of(body):
 
 @pytest.fixture
 def unchecked(monkeypatch):
-    monkeypatch.setattr(Checks, "faults", lambda self, candidates: [None] * len(candidates))
+    monkeypatch.setattr(Checks, "verdicts", lambda self, candidates: [1.0] * len(candidates))
 
 
 @pytest.fixture
@@ -160,7 +160,7 @@ def test_a_failed_endpoint_is_asked_only_what_it_had_not_answered(api, ask, unch
 
 
 def test_a_full_disk_loses_no_training(table, tiny, monkeypatch, tmp_path):
-    options = tiny | {"natural.enabled": True, "best_of": 1}
+    options = tiny | {"natural.enabled": True}
 
     def run(out):
         return mctg.fill(table, 40, only=[HOLE], tries=2, options=options, out=tmp_path / out)
@@ -179,6 +179,14 @@ def test_a_full_disk_loses_no_training(table, tiny, monkeypatch, tmp_path):
     monkeypatch.setattr(Classifier, "fit", None)
     resumed = run("new.csv")
     assert (resumed.rows, resumed.cells) == (whole.rows, whole.cells)
+
+
+def test_each_draft_is_a_candidate_and_best_of_sets_the_default_tries(table, tiny, monkeypatch):
+    monkeypatch.setattr(Checks, "verdicts", lambda self, found: ["mislabelled"] * len(found))
+    monkeypatch.setattr("mctg.methods.generator.DraftFilter", None)
+    arguments = {"only": [HOLE], "options": tiny | {"best_of": 2, "generation.max_tokens": 8}}
+    tried = [mctg.fill(table, 21, tries=n, **arguments).cells[0]["tried"] for n in (None, 9)]
+    assert tried == [80, 36]
 
 
 def test_a_saved_generator_or_a_plug_in_can_write(table, tiny, unchecked, tmp_path):

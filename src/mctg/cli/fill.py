@@ -67,7 +67,9 @@ def command(
         list[str] | None,
         Option(metavar="ASPECT=ATTRIBUTE[:WORDS]", help="An attribute that has no rows yet."),
     ] = None,
-    tries: Annotated[int, Option(help="Most candidates for each text that is needed.")] = 10,
+    tries: Annotated[
+        int | None, Option(help="Most candidates for each text needed (10, or 80 with fluent).")
+    ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show the cells, a prompt and the cost, and stop.")
     ] = False,
@@ -110,7 +112,8 @@ def command(
         max_total_tokens=max_total_tokens,
     )
     if not dry_run and (short := sum(cell["shortfall"] for cell in filled.cells)):
-        fix = "The cap was reached. Raise it" if filled.capped else "Raise --tries"
+        spent = max(c["tried"] // (c["written"] + c["shortfall"]) for c in filled.cells)
+        fix = "The cap was reached. Raise it" if filled.capped else f"Raise --tries above {spent}"
         again = f" and run the command again{' with --overwrite' * bool(filled.rows)}"
         again += ", which goes on from here" * bool(out)
         log.warning(f"{short} text(s) short. {fix}{again}.")

@@ -47,25 +47,21 @@ class ProgressOfEach:
 
     def __init__(self, totals: Mapping[str, int]) -> None:
         self._totals, self._done = totals, dict.fromkeys(totals, 0)
-        self._seconds, self._made = 0.0, 0
+        self._seconds, self._steps = 0.0, 0
 
     @contextmanager
-    def timed(self) -> Iterator[None]:
+    def timed(self, steps: int) -> Iterator[None]:
         """The work that sets the pace. Training is done once, so it stays outside."""
         started = time.monotonic()
         yield
         self._seconds += time.monotonic() - started
+        self._steps += steps
 
-    def show(self, done: Mapping[str, int], fresh: bool) -> None:
-        """`fresh` is false for work that an earlier run did, which says nothing of the pace."""
+    def show(self, done: Mapping[str, int], steps_left: int) -> None:
         before, totals = self._done, self._totals
         self._done = {name: min(done[name], total) for name, total in totals.items()}
-        if not fresh:
-            return
-        count, total = sum(self._done.values()), sum(totals.values())
-        self._made += count - sum(before.values())
         for name in (name for name in totals if self._done[name] != before[name]):
             log.info(f"  {name}: {self._done[name]}/{totals[name]} good candidates")
-        if self._made:
-            left = timedelta(seconds=round(self._seconds / self._made * (total - count)))
-            log.info(f"  {count}/{total} in all, about {left} left")
+        left = timedelta(seconds=round(self._seconds / self._steps * steps_left))
+        count, total = sum(self._done.values()), sum(totals.values())
+        log.info(f"  {count}/{total} in all, about {left} left")

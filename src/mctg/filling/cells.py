@@ -10,7 +10,9 @@ from mctg.data.corpus import Corpus
 from mctg.data.labels import attribute_key
 
 MAX_NEW_ROWS = 1_000_000
+TRIES = 10
 _LEAST_TRIES = 32
+_TRUSTED = 0.8
 
 Pattern = Mapping[str, Any]
 
@@ -23,6 +25,8 @@ class Cell:
     """The most candidates that may be tried."""
     passed: list[str] = field(default_factory=list)
     """The candidates that passed every check. The first `needed` are written."""
+    trust: dict[str, float] = field(default_factory=dict)
+    """How far the checks trust each of those, from 0 to 1."""
     asked: int = 0
     """How many times the writer has been asked."""
     empty_replies: int = 0
@@ -33,6 +37,21 @@ class Cell:
     @classmethod
     def short_of(cls, had: int, needed: int, tries: int) -> "Cell":
         return cls(had, needed, max(_LEAST_TRIES, tries * needed))
+
+    @property
+    def patience(self) -> int:
+        """After this many candidates, doubtful ones will do."""
+        return min(self.budget, max(_LEAST_TRIES, TRIES * self.needed))
+
+    @property
+    def trusted(self) -> list[str]:
+        return [text for text in self.passed if self.trust[text] >= _TRUSTED]
+
+    @property
+    def doubtful(self) -> list[str]:
+        """The other candidates that passed, from the least doubtful on."""
+        others = (text for text in self.passed if self.trust[text] < _TRUSTED)
+        return sorted(others, key=self.trust.__getitem__, reverse=True)
 
     @property
     def texts(self) -> list[str]:

@@ -14,16 +14,19 @@ from mctg.core.storage import atomic
 from mctg.data.corpus import Corpus
 from mctg.filling.novelty import Novelty
 from mctg.lm.loading import ModelRef, load_tensors, save_tensors
+from mctg.methods.drafts.rambling import Repetition
 from mctg.scoring.contract import Reference, Scorer, Texts
 from mctg.scoring.fitted import restore_fit, save_fit
 from mctg.scoring.registry import ScorerRecipe
 from mctg.training.classifier import Classifier, Encoder
 from mctg.training.loop import Session
 
-Fault = Literal["mislabelled", "unnatural"] | None
+Verdict = Literal["mislabelled", "unnatural"] | float
+"""Why a candidate fails or, if it passes, how far it can be trusted, from 0 to 1."""
 Candidate = tuple[str, Combination]
 
 _VETO = 0.05
+_TRUST_IF_REPETITIVE = 0.7
 # With fewer, a classifier has not learnt to tell the aspects apart. It turns down nearly every text
 # of a cell in which they disagree.
 _LEAST_UPDATES = 200
@@ -51,12 +54,30 @@ class Checks:
     device: str
     folder: Path | None
 
-    def faults(self, candidates: Sequence[Candidate]) -> list[Fault]:
+    def verdicts(self, candidates: Sequence[Candidate]) -> list[Verdict]:
         right = self._rightly_labelled(candidates) if candidates else []
-        natural = self._natural([text for (text, _), kept in zip(candidates, right) if kept])
+        labelled = [candidate for candidate, kept in zip(candidates, right) if kept]
+        natural = self._natural([text for text, _ in labelled])
+        trust = dict(zip(labelled, self._trust(labelled)))
         return [
-            "mislabelled" if not kept else "unnatural" if natural[text] is False else None
-            for (text, _), kept in zip(candidates, right)
+            "mislabelled" if not kept else "unnatural" if natural[c[0]] is False else trust[c]
+            for c, kept in zip(candidates, right)
+        ]
+
+    def _trust(self, candidates: Sequence[Candidate]) -> list[float]:
+        """The probability of a text's least sure label, lowered if the text repeats itself."""
+        if self.lenient or not candidates:
+            return [1.0] * len(candidates)
+        texts, known = [text for text, _ in candidates], self.corpus.grid.aspects.values()
+        chances = [part.softmax(1).tolist() for part in self._classifier.logits(texts)]
+        repeats = map(self._repetition.excessive, self._classifier.encoder.tokenize(texts))
+        return [
+            min(
+                own[row][names.index(a)] if a in names else 1.0
+                for a, names, own in zip(asked, known, chances)
+            )
+            * (_TRUST_IF_REPETITIVE if repetitive else 1)
+            for row, ((_, asked), repetitive) in enumerate(zip(candidates, repeats))
         ]
 
     def _rightly_labelled(self, candidates: Sequence[Candidate]) -> list[bool]:
@@ -88,6 +109,10 @@ class Checks:
             return dict.fromkeys(texts)
         verdicts: Any = self._scorer.score(Texts(texts, [()] * len(texts)))["natural"]
         return dict(zip(texts, verdicts))
+
+    @cached_property
+    def _repetition(self) -> Repetition:
+        return Repetition.of(self._classifier.encoder.tokenize(self.corpus.texts))
 
     @cached_property
     def _novelty(self) -> Novelty:

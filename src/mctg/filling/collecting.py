@@ -35,32 +35,41 @@ def collect(cells: Cells, writer: Writer, checks: Checks, real: Corpus, journal:
     while not capped and (asks := _next_round(cells, writer)):
         if fresh := [ask for ask in asks if ask not in journal.answers]:
             writer.prepare()
-            with progress.timed():
+            with progress.timed(len(fresh)):
                 writer.answer(fresh, journal)
         answered = [ask for ask in asks if ask in journal.answers]
         capped = len(answered) < len(asks)
         _sort_out(answered, cells, checks, known, journal)
-        progress.show({"/".join(c): len(cell.passed) for c, cell in cells.items()}, bool(fresh))
+        if fresh:
+            done = {"/".join(c): len(cell.trusted) for c, cell in cells.items()}
+            progress.show(done, sum(_asks(cell, writer) for cell in cells.values()))
     own = real.rows_by_combination()
     for combination, cell in cells.items():
         had = [real.texts[row] for row in own.get(combination, [])]
-        cell.passed = varied_first(cell.passed, cell.needed, had)
+        cell.passed = varied_first(cell.trusted, cell.needed, had) + cell.doubtful
     return capped
 
 
 def _next_round(cells: Cells, writer: Writer) -> list[Ask]:
-    each = ([(c, cell.asked + i) for i in range(_asks(cell, writer))] for c, cell in cells.items())
+    each = (
+        [(c, cell.asked + i) for i in range(min(_ASKS_A_ROUND, _asks(cell, writer)))]
+        for c, cell in cells.items()
+    )
     return [ask for turn in zip_longest(*each) for ask in turn if ask][:_ASKS_A_ROUND]
 
 
 def _asks(cell: Cell, writer: Writer) -> int:
     """About as many more as the cell's yield so far says that it will take."""
-    lacking, allowed = pool_size(cell, writer) - len(cell.passed), cell.budget - cell.candidates
+    if cell.candidates < cell.patience:
+        good, wanted, most = len(cell.trusted), pool_size(cell, writer), cell.patience
+    else:
+        good, wanted, most = len(cell.passed), cell.needed, cell.budget
+    lacking, allowed = wanted - good, most - cell.candidates
     if lacking <= 0 or allowed <= 0 or _HOPELESS_REPLIES <= cell.empty_replies == cell.asked:
         return 0
-    good_an_ask = (len(cell.passed) + 0.8 * writer.texts_an_ask) / (cell.asked + 1)
+    good_an_ask = (good + 0.8 * writer.texts_an_ask) / (cell.asked + 1)
     texts_an_ask = (cell.candidates + writer.texts_an_ask) / (cell.asked + 1)
-    return min(_ASKS_A_ROUND, math.ceil(min(lacking / good_an_ask, allowed / texts_an_ask)))
+    return math.ceil(min(lacking / good_an_ask, allowed / texts_an_ask))
 
 
 def _sort_out(
@@ -73,13 +82,14 @@ def _sort_out(
         if not texts:
             cell.empty_replies += 1
         candidates += [(text, ask[0]) for text in texts]
-    for (text, combination), fault in zip(candidates, checks.faults(candidates)):
+    for (text, combination), verdict in zip(candidates, checks.verdicts(candidates)):
         cell = cells[combination]
-        if fault == "mislabelled":
+        if verdict == "mislabelled":
             cell.mislabelled += 1
-        elif fault == "unnatural":
+        elif verdict == "unnatural":
             cell.unnatural += 1
         elif known.add_if_new(text):
             cell.passed.append(text)
+            cell.trust[text] = verdict
         else:
             cell.duplicates += 1

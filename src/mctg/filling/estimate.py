@@ -19,9 +19,11 @@ from mctg.methods.fluent import Fluent
 from mctg.methods.in_context import InContext
 from mctg.training.loop import Session
 
-_ENDPOINT_YIELD, _LOCAL_YIELD = 0.8, 0.4
+_ENDPOINT_YIELD, _LOCAL_YIELD = 0.8, 0.2
 # What a text costs, in passes of the backbone over it.
-_TRAINING_PASSES, _DRAFT_PASSES, _CHECKING_PASSES = 3, 4, 1
+_TRAINING_PASSES, _CANDIDATE_PASSES = 3, 6
+# Fitting the two checks costs about as much on any table, since their updates are capped.
+_CHECKS_PASSES = 4000
 _TIMED_TEXTS = 16
 
 
@@ -43,8 +45,7 @@ def estimate(job: Job, corpus: Corpus, cells: Mapping[Combination, Cell]) -> dic
     asked = method.grid.combination(corpus.grid.named(first))
     opening = method.prompt(asked) if isinstance(method, InContext | Fluent) else None
     candidates = sum(cell.needed for cell in cells.values()) * LocalWriter.surplus / _LOCAL_YIELD
-    passes = candidates * _DRAFT_PASSES * (1 + job.recipe.drafts()) / 2
-    passes += _CHECKING_PASSES * (min(len(corpus), 4000) + 2 * candidates)
+    passes = _CHECKS_PASSES + candidates * _CANDIDATE_PASSES
     if isinstance(settings := method.settings, LoopSettings) and not job.saved:
         most = settings.max_updates * settings.batch_size or math.inf
         passes += _TRAINING_PASSES * min(most, settings.epochs * len(corpus))

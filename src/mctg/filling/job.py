@@ -95,10 +95,10 @@ class Job:
         """Fill `cells`. All that is trained or answered is kept in `folder`, for a later run."""
         checks = Checks(corpus, self.check_models(), bool(self.api), self.seed, self.device, folder)
         widened = replace(corpus, grid=grid)
-        # The filter of drafts learns each attribute from its rows.
-        recipe = self.recipe if self.saved or grid == corpus.grid else self.recipe.without_drafts()
+        # The checks judge a draft better than the filter of drafts does, so each is a candidate.
+        recipe = self.recipe.without_drafts()
         weights = dict(self.saved.training) if self.saved else recipe.training_identity(widened)
-        trained = digest(widened.digest, weights, recipe.drafts() > 1, self.seed)
+        trained = digest(widened.digest, weights, self.seed)
         decoding = [self.api.rows_per_request, recipe.generation.model_dump()] if self.api else []
         asked = digest(trained, decoding or recipe.decoding_identity())
         journal = Journal(folder and folder / f"answers-{asked}")
@@ -108,9 +108,7 @@ class Job:
             capped = collect(cells, self.endpoint_writer(widened), checks, corpus, journal)
             return Outcome(usage(journal), capped)
         place = folder and folder / f"writer-{trained}"
-        writer = LocalWriter(
-            lambda: self.saved or self._trained(recipe, widened, place), grid, self.seed
-        )
+        writer = LocalWriter(lambda: self._trained(recipe, widened, place), grid, self.seed)
         return Outcome(None, collect(cells, writer, checks, corpus, journal))
 
     def endpoint_writer(self, corpus: Corpus) -> EndpointWriter:
@@ -118,6 +116,8 @@ class Job:
         return EndpointWriter(corpus, self.api, self.recipe.generation, self.seed, self.caps)
 
     def _trained(self, recipe: Recipe, corpus: Corpus, place: Path | None) -> Generator:
+        if self.saved:
+            return self.saved.with_recipe(recipe)
         if place and place.exists():
             return read_generator(place, self.device, recipe.method).with_recipe(recipe)
         session = Session(self.seed, place and place.with_name(f"{place.name}.checkpoints"))

@@ -14,7 +14,7 @@ from mctg.core.storage import PathLike, check_writable, remove
 from mctg.data.corpus import Corpus
 from mctg.data.dataset import as_dataset
 from mctg.data.writing import check_table_path
-from mctg.filling.cells import Cell, Pattern, chosen, short_cells, with_new
+from mctg.filling.cells import TRIES, Cell, Pattern, chosen, short_cells, with_new
 from mctg.filling.estimate import estimate
 from mctg.filling.job import Job
 from mctg.filling.language import language_warning
@@ -58,7 +58,7 @@ def fill(
     overwrite: bool = False,
     only: Sequence[Pattern] = (),
     skip: Sequence[Pattern] = (),
-    tries: int = 10,
+    tries: int | None = None,
     preset: str | None = None,
     options: Overrides | None = None,
     seed: int = 0,
@@ -72,13 +72,14 @@ def fill(
 ) -> Filled:
     """Bring every cell up to `per_cell` texts, trying about `tries` candidates at most for each.
 
+    `tries` is 10 by default, times the method's `best_of` if the shared filter picks its drafts.
     `method` is a method's name, a plug-in or a saved generator. `only` and `skip` are lists of
     {aspect: attribute}; one may name just some aspects. `new` adds attributes that have no rows, as
     {aspect: {attribute: description}}. The ending of `out` picks its format, and with `out` an
     interrupted call goes on when repeated. `dry_run` and `rehearse` write no rows.
     """
-    caps = {"max_requests": max_requests, "max_total_tokens": max_total_tokens}
-    require_at_least(1, per_cell=per_cell, tries=tries)
+    caps = {"tries": tries, "max_requests": max_requests, "max_total_tokens": max_total_tokens}
+    require_at_least(1, per_cell=per_cell)
     require_at_least(1, **{name: cap for name, cap in caps.items() if cap is not None})
     dataset = as_dataset(data)
     corpus, grid = dataset.corpus, with_new(dataset.grid, new or {})
@@ -87,8 +88,8 @@ def fill(
     elif out is not None:
         check_not_input(Path(out), dataset)
         check_table_path(Path(out), overwrite)
-    cells = short_cells(corpus, chosen(grid, only, skip), per_cell, tries)
-    if rehearsal := Rehearsal.of(corpus, per_cell, tries, seed) if rehearse else None:
+    cells = short_cells(corpus, chosen(grid, only, skip), per_cell, tries or TRIES)
+    if rehearsal := Rehearsal.of(corpus, per_cell, tries or TRIES, seed) if rehearse else None:
         corpus, grid, cells = rehearsal.seen, dataset.grid, rehearsal.cells
     elif not cells:
         log.warning(f"Every chosen cell already has {per_cell} texts, so nothing was written.")
@@ -99,6 +100,8 @@ def fill(
             f"The saved generator has trained on {'/'.join(min(known))}, which a rehearsal must "
             f"hide from it. Rehearse its method instead: --method {job.recipe.method.name}."
         )
+    for cell in cells.values():
+        cell.budget *= 1 if tries else job.recipe.drafts()
     job.check(corpus.grid, grid, cells)
     _warn(job, corpus, grid, cells)
     name = job.recipe.method.name
