@@ -76,10 +76,16 @@ def ask(table, remote):
         ("I'm sorry, but I can't help with that.", False, []),
         ("I can't help loving this place.", False, ["I can't help loving this place."]),
         ("[]", False, []),
+        ('[\n  "One."\n  "Two."\n]', False, ["One.", "Two."]),
+        ('["At **8:30**, in **Oslo**.", "f**k, 2**3"]', False, ["At 8:30, in Oslo.", "f**k, 2**3"]),
     ],
 )
 def test_a_reply_gives_its_whole_texts_and_nothing_else(content, cut_off, texts):
     assert texts_in(Reply(content, cut_off, None)) == texts
+
+
+def test_bold_stays_for_a_table_that_has_it():
+    assert texts_in(Reply("It is **here**.", False, None), bold=True) == ["It is **here**."]
 
 
 def test_bad_replies_are_dropped_and_no_key_is_kept(api, table, remote, cli, unchecked, tmp_path):

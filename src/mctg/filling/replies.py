@@ -17,16 +17,20 @@ _REFUSAL = re.compile(
     r"|comply|fulfil|generate|produce|create|provide|write|do that|continue with)",
     re.IGNORECASE,
 )
+_BOLD = re.compile(r"(?<![\w*])\*\*([^*\s][^*]*)\*\*(?![\w*])")
 _QUOTES = ('""', "''", "\u201c\u201d", "\u2018\u2019", "\u00ab\u00bb", "\u300c\u300d", "``")
 
 
-def texts_in(reply: Reply, multiline: bool = False) -> list[str]:
+def texts_in(reply: Reply, multiline: bool = False, bold: bool = False) -> list[str]:
     """A JSON array is what was asked for. A list, a text on each line and a single text are taken
-    too. Where texts are `multiline`, unmarked lines are one text."""
+    too. Where texts are `multiline`, unmarked lines are one text. Markdown's `bold` is taken
+    out unless the table has it too."""
     texts = _from_json(reply.text)
     if texts is None:
         texts = _from_lines(reply.text, multiline)
         texts = texts[:-1] if reply.cut_off else texts
+    if not bold:
+        texts = [_BOLD.sub(r"\1", text) for text in texts]
     return [clean for text in texts if (clean := _unquoted(text.strip()))]
 
 
@@ -34,10 +38,10 @@ def _from_json(content: str) -> list[str] | None:
     """Of an array that is cut off, this has the strings that are whole."""
     if not (start := _JSON_START.search(content)):
         return [] if re.fullmatch(r"(```\w*)?[\s\[\]{}`]*|null", content) else None
+    # Small models leave out the comma at the end of a line.
+    array = re.sub(r'"\s*\n\s*"', '","', content[start.start() :])
     try:
-        return _strings(
-            from_json(content[start.start() :].encode(errors="replace"), allow_partial=True)
-        )
+        return _strings(from_json(array.encode(errors="replace"), allow_partial=True))
     except ValueError:
         return None
 

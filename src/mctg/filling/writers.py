@@ -124,7 +124,7 @@ class EndpointWriter:
         options |= {"max_tokens": self._reply_tokens, "seed": derive_seed(self.seed, ask) % 2**31}
         if reply := self._endpoint.reply(client, prompt, options):
             tokens = reply.tokens or _tokens_in(prompt + reply.text)
-            journal.record({ask: Answer(texts_in(reply, self._multiline), tokens)})
+            journal.record({ask: Answer(texts_in(reply, self._multiline, self._bold), tokens)})
         elif self._has_answered:
             journal.record({ask: Answer([])})
         return reply is not None
@@ -155,6 +155,10 @@ class EndpointWriter:
     @cached_property
     def _multiline(self) -> bool:
         return 5 * sum("\n" in text for text in self.corpus.texts) > len(self.corpus)
+
+    @cached_property
+    def _bold(self) -> bool:
+        return 20 * sum("**" in text for text in self.corpus.texts) > len(self.corpus)
 
     @cached_property
     def _prompts(self) -> Prompts:
