@@ -76,6 +76,7 @@ def ask(table, remote):
         ("I'm sorry, but I can't help with that.", False, []),
         ("I can't help loving this place.", False, ["I can't help loving this place."]),
         ("[]", False, []),
+        ('"act": "ask",\n"text": "One?",\n"act": "ask",\n"text": "Two?"', False, ["One?", "Two?"]),
         ('[\n  "One."\n  "Two."\n]', False, ["One.", "Two."]),
         ('["At **8:30**, in **Oslo**.", "f**k, 2**3"]', False, ["At 8:30, in Oslo.", "f**k, 2**3"]),
     ],

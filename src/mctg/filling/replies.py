@@ -8,6 +8,7 @@ from pydantic_core import from_json
 from mctg.lm.endpoint import Reply
 
 _JSON_START = re.compile(r'\[\s*["{]|\{\s*"')
+_TEXT_FIELD = re.compile(r'"text"\s*:\s*(".*")')
 _LIST_MARK = re.compile(r"\s*(?:\(?\d{1,3}[.):]|[-*\N{BULLET}])\s+")
 _REFUSAL = re.compile(
     r"\bas an? (?:AI|language model)\b|^[^.!?]{0,40}?(?:[.!] )?\bI"
@@ -59,6 +60,8 @@ def _from_lines(content: str, multiline: bool) -> list[str]:
     lines = [line for line in content.splitlines() if not line.lstrip().startswith("```")]
     if _REFUSAL.search(content.replace("\u2019", "'")):
         return []
+    if fields := _TEXT_FIELD.findall(content):
+        return fields
     if marked := [line[mark.end() :] for line in lines if (mark := _LIST_MARK.match(line))]:
         return marked
     # A line that ends with a colon introduces the texts, and one with no letter frames them.
