@@ -335,6 +335,14 @@ def filling() -> Table:
 
 
 @table
+def fluent_worth() -> Table:
+    found = lines("fluent-worth")
+    return make(
+        "Texts|Worth", [[r["texts"], number(r["worth"], 2, r["worth_interval"])] for r in found]
+    )
+
+
+@table
 def duplicates() -> Table:
     rows = [
         [r["data"], f"{r['rows']:,}", number(r["tenth"], 2), number(r["all"], 2)]
