@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import pytest
 import torch
 
@@ -22,8 +20,6 @@ LIKE_A_ROW, NEW = "The cake at this cafe was awful!", "Bedbugs kept us up until 
 
 
 class SureOfSadCafe:
-    encoder = SimpleNamespace(tokenize=lambda texts: [text.split() for text in texts])
-
     def logits(self, texts):
         return [torch.tensor([row] * len(texts)) for row in ([9.0, 0.0], [0.0, 9.0])]
 
@@ -46,12 +42,11 @@ def test_a_local_writers_row_needs_the_classifiers_verdict():
     assert kept(False, [(NEW, ("hotel", "sad")), (NEW, ("cafe", "sad"))]) == [False, True]
 
 
-def test_a_local_writers_row_is_trusted_less_if_it_repeats_itself():
+def test_a_local_writers_row_is_trusted_as_far_as_its_least_sure_known_label():
     checks = Checks(TABLE, None, False, 0, "cpu", None)
     checks._classifier = SureOfSadCafe()
-    texts = [(NEW, ("cafe", "sad")), ("Bedbugs and Bedbugs", ("cafe", "sad"))]
-    trust = checks._trust([*texts, (NEW, ("train", "sad")), (NEW, ("cafe", "glad"))])
-    assert trust == pytest.approx([1, 0.7, 1, 0], abs=0.001)
+    trust = checks._trust([(NEW, c) for c in [("cafe", "sad"), ("train", "sad"), ("cafe", "glad")]])
+    assert trust == pytest.approx([1, 1, 0], abs=0.001)
 
 
 def test_a_small_tables_classifier_gets_enough_updates(monkeypatch):

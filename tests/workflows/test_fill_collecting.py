@@ -7,6 +7,7 @@ from mctg.data.corpus import Corpus
 from mctg.filling.cells import Cell
 from mctg.filling.collecting import collect
 from mctg.filling.journal import Answer, Journal
+from mctg.filling.phrases import new_phrases
 
 TABLE = Corpus.build(Grid({"mood": ("glad", "sad")}), ["A fine day."], [("glad",)])
 
@@ -14,7 +15,7 @@ TABLE = Corpus.build(Grid({"mood": ("glad", "sad")}), ["A fine day."], [("glad",
 class Clocked:
     """A writer that trains for an hour, and then takes a second for each text."""
 
-    surplus, texts_an_ask, now = 1, 1, 0
+    surplus, texts_an_ask, now, strays = 1, 1, 0, False
 
     def prepare(self):
         self.now = max(self.now, 3600)
@@ -61,3 +62,24 @@ def test_a_short_cell_goes_on_until_its_tries_are_spent():
     assert len(collected(rarely, tries=80)[1]) == 10
     cell, turns = collected(rarely, tries=12)
     assert (cell.candidates, len(turns)) == (120, 4)
+
+
+def test_new_phrases_are_word_trigrams_that_the_table_lacks():
+    texts = ["a FINE day", "A fine day out.", "Fine."]
+    assert list(new_phrases(texts, TABLE.texts).values()) == [0, 2, 1]
+
+
+def test_only_a_writer_that_strays_is_held_to_the_tables_wording():
+    texts = ["Zebras vote on quartz by moonlight.", "A fine harvest.", "Such a fine day."]
+
+    def chosen(strays):
+        writer, cell = Clocked(), Cell.short_of(0, 1, 10)
+        writer.surplus, writer.strays = 3, strays
+        writer.answer = lambda asks, journal: journal.record(
+            {ask: Answer(texts[ask[1] : ask[1] + 1]) for ask in asks}
+        )
+        checks = SimpleNamespace(verdicts=lambda found: [1.0] * len(found))
+        collect({("glad",): cell}, writer, checks, TABLE, Journal(None))
+        return cell.texts
+
+    assert chosen(False) == texts[:1] and chosen(True)[0] in texts[1:]

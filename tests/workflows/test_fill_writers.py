@@ -170,7 +170,7 @@ def test_a_full_disk_loses_no_training(table, tiny, monkeypatch, tmp_path):
     options = tiny | {"natural.enabled": True}
 
     def run(out):
-        return mctg.fill(table, 40, only=[HOLE], tries=2, options=options, out=tmp_path / out)
+        return mctg.fill(table, 70, only=[HOLE], tries=2, options=options, out=tmp_path / out)
 
     whole, record = run("whole.csv"), journal.Journal.record
 

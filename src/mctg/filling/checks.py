@@ -14,7 +14,6 @@ from mctg.core.storage import atomic
 from mctg.data.corpus import Corpus
 from mctg.filling.novelty import Novelty
 from mctg.lm.loading import ModelRef, load_tensors, save_tensors
-from mctg.methods.drafts.rambling import Repetition
 from mctg.scoring.contract import Reference, Scorer, Texts
 from mctg.scoring.fitted import restore_fit, save_fit
 from mctg.scoring.registry import ScorerRecipe
@@ -22,11 +21,10 @@ from mctg.training.classifier import Classifier, Encoder
 from mctg.training.loop import Session
 
 Verdict = Literal["mislabelled", "unnatural"] | float
-"""Why a candidate fails or, if it passes, how far it can be trusted, from 0 to 1."""
+"""Why a candidate fails or, if it passes, how far its labels can be trusted, from 0 to 1."""
 Candidate = tuple[str, Combination]
 
 _VETO = 0.05
-_TRUST_IF_REPETITIVE = 0.7
 # With fewer, a classifier has not learnt to tell the aspects apart. It turns down nearly every text
 # of a cell in which they disagree.
 _LEAST_UPDATES = 200
@@ -65,19 +63,17 @@ class Checks:
         ]
 
     def _trust(self, candidates: Sequence[Candidate]) -> list[float]:
-        """The probability of a text's least sure label, lowered if the text repeats itself."""
+        """The probability of each text's least sure label."""
         if self.lenient or not candidates:
             return [1.0] * len(candidates)
         texts, known = [text for text, _ in candidates], self.corpus.grid.aspects.values()
         chances = [part.softmax(1).tolist() for part in self._classifier.logits(texts)]
-        repeats = map(self._repetition.excessive, self._classifier.encoder.tokenize(texts))
         return [
             min(
                 own[row][names.index(a)] if a in names else 1.0
                 for a, names, own in zip(asked, known, chances)
             )
-            * (_TRUST_IF_REPETITIVE if repetitive else 1)
-            for row, ((_, asked), repetitive) in enumerate(zip(candidates, repeats))
+            for row, (_, asked) in enumerate(candidates)
         ]
 
     def _rightly_labelled(self, candidates: Sequence[Candidate]) -> list[bool]:
@@ -109,10 +105,6 @@ class Checks:
             return dict.fromkeys(texts)
         verdicts: Any = self._scorer.score(Texts(texts, [()] * len(texts)))["natural"]
         return dict(zip(texts, verdicts))
-
-    @cached_property
-    def _repetition(self) -> Repetition:
-        return Repetition.of(self._classifier.encoder.tokenize(self.corpus.texts))
 
     @cached_property
     def _novelty(self) -> Novelty:

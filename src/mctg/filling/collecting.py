@@ -11,11 +11,13 @@ from mctg.data.similar import NearDuplicates
 from mctg.filling.cells import Cell
 from mctg.filling.checks import Checks
 from mctg.filling.journal import Ask, Journal
+from mctg.filling.phrases import new_phrases
 from mctg.filling.variety import varied_first
 from mctg.filling.writers import Writer
 
 _ASKS_A_ROUND = 96
 _HOPELESS_REPLIES = 8
+_SHORTLIST = 1.25
 
 Cells = Mapping[Combination, Cell]
 
@@ -43,11 +45,22 @@ def collect(cells: Cells, writer: Writer, checks: Checks, real: Corpus, journal:
         if fresh:
             done = {"/".join(c): len(cell.trusted) for c, cell in cells.items()}
             progress.show(done, sum(_asks(cell, writer) for cell in cells.values()))
-    own = real.rows_by_combination()
+    _choose(cells, writer, real)
+    return capped
+
+
+def _choose(cells: Cells, writer: Writer, real: Corpus) -> None:
+    """Put the rows to be written first among each cell's candidates."""
+    own, pool = real.rows_by_combination(), (t for cell in cells.values() for t in cell.trusted)
+    strangeness = new_phrases(pool, real.texts) if writer.strays else None
     for combination, cell in cells.items():
         had = [real.texts[row] for row in own.get(combination, [])]
-        cell.passed = varied_first(cell.trusted, cell.needed, had) + cell.doubtful
-    return capped
+        listed, strange = cell.trusted, []
+        if strangeness:
+            listed.sort(key=strangeness.__getitem__)
+            cut = math.ceil(_SHORTLIST * cell.needed)
+            listed, strange = listed[:cut], listed[cut:]
+        cell.passed = varied_first(listed, cell.needed, had) + strange + cell.doubtful
 
 
 def _next_round(cells: Cells, writer: Writer) -> list[Ask]:

@@ -19,7 +19,7 @@ from mctg.methods.fluent import Fluent
 from mctg.methods.in_context import InContext
 from mctg.training.loop import Session
 
-_ENDPOINT_YIELD, _LOCAL_YIELD = 0.8, 0.2
+_ENDPOINT_YIELD, _LOCAL_YIELD = 0.8, 0.35
 # What a text costs, in passes of the backbone over it.
 _TRAINING_PASSES, _CANDIDATE_PASSES = 3, 6
 # Fitting the two checks costs about as much on any table, since their updates are capped.

@@ -26,6 +26,8 @@ _UNREADABLE_TRIES = 3
 class Writer(Protocol):
     surplus: float
     """Good candidates to collect for each row that is needed, so that there is a choice."""
+    strays: bool
+    """Whether its texts make less sense the further they are from the table's wording."""
 
     @property
     def texts_an_ask(self) -> int: ...
@@ -43,7 +45,8 @@ class LocalWriter:
     grid: Grid
     """The table's. A saved generator may order or spell its aspects otherwise."""
     seed: int
-    surplus: float = 1.5
+    surplus: float = 3
+    strays: bool = True
     texts_an_ask: int = 1
 
     @cached_property
@@ -89,6 +92,7 @@ class EndpointWriter:
     seed: int
     caps: Caps
     surplus: float = 1.2
+    strays: bool = False
     _has_answered: bool = field(default=False, init=False)
 
     @property
