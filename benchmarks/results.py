@@ -330,8 +330,21 @@ def ablation() -> Table:
 
 @table
 def filling() -> Table:
-    rows = [[r["writer"], number(r["worth"], 2, r["worth_interval"])] for r in lines("fill")]
-    return make("Writer|Worth", rows)
+    found = lines("fill")
+    rows = [[r["data"], r["writer"], number(r["worth"], 2, r["worth_interval"])] for r in found]
+    return make("Data|Writer|Worth", rows, 2)
+
+
+@table
+def filling_read() -> Table:
+    rows = [
+        [
+            *(r["data"], r["writer"], str(r["texts"])),
+            *(percent(r[key] / r["texts"], digits=0) for key in ("natural", "right", "kept")),
+        ]
+        for r in lines("fill-reading")
+    ]
+    return make("Data|Writer|Texts|Natural|Rightly labelled|Kept", rows, 2)
 
 
 @table
