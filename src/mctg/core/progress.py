@@ -11,13 +11,15 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 log = logging.getLogger("mctg")
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False)
+_SECONDS_BETWEEN_LINES = 120
 
 
 @contextmanager
 def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances a bar, shown when the `mctg` logger is at INFO.
 
-    Work that is over in a moment gets no bar.
+    Work that is over in a moment gets no bar. A log file shows a bar only when it is full, so long
+    work writes a line to it now and then.
     """
     bar = Progress(
         TextColumn("  {task.description}", markup=False),
@@ -29,11 +31,19 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
         refresh_per_second=2,
     )
     task = bar.add_task(label, total=total, completed=done)
+    started = written = time.monotonic()
 
     def advance(steps: int) -> None:
+        nonlocal written
         bar.advance(task, steps)
-        if (bar.tasks[0].elapsed or 0) > 0.5 and log.isEnabledFor(logging.INFO):
+        now, count = time.monotonic(), int(bar.tasks[0].completed)
+        if now - started > 0.5 and log.isEnabledFor(logging.INFO):
             bar.start()
+        due = now - written >= _SECONDS_BETWEEN_LINES
+        if due and done < count < total and not stderr.is_terminal:
+            left = timedelta(seconds=round((now - started) / (count - done) * (total - count)))
+            log.info(f"  {label}: {count}/{total}, about {left} left")
+            written = now
 
     try:
         yield advance
