@@ -28,7 +28,7 @@ DECODING = {
     "no ramp": {"ramp": 1},
     "no pacing": {"pacing": 0},
 }
-TRAINING = {"no context in the terms": {"rank": 0}, "no price on a term's size": {"sparsity": 0}}
+TRAINING = {"no context in the terms": {"rank": 0}, "no penalty on a term's size": {"sparsity": 0}}
 
 
 def main() -> None:

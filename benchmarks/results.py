@@ -28,7 +28,6 @@ PAGES = (DOCS / "results.md", DOCS / "fluent.md")
 FLUENT_RUNS = {"Yelp": "fluent-yelp", "cebab.csv": "fluent-cebab", "sgd.csv": "fluent-sgd"}
 SHEETS = FLUENT_RUNS | {"Yelp at preset small": "yelp-acd-0"}
 COMPOSE_RUNS = {
-    "Yelp, ACD 0": ["yelp-acd-compose:0", "yelp-acd-ctrl:0"],
     "Yelp, ACD 1": ["yelp-acd-compose:1", "yelp-acd-ctrl:1"],
     "cebab.csv, ACD 0": ["cebab-acd-compose", "cebab-acd-0"],
     "E2E, ACD 0": ["e2e-acd-compose", "e2e-acd-0"],
@@ -44,6 +43,9 @@ PROTOCOL_RUNS = (
     "yelp-few-shot-compose",
     "yelp-few-shot-meta",
 )
+PROCESSORS = {"Zen 4": "speed", "Zen 3": "speed-zen3"}
+UNTIMED = ("fluent", "meta-fluent")
+"""They ran on another processor than the other rows of their table."""
 TABLES: dict[str, Callable[[], Table]] = {}
 
 
@@ -118,7 +120,7 @@ def papers_measures(name: str) -> Table:
                 number(unseen["corpus_perplexity"], 0),
                 number(unseen["dist3"], 2),
                 number(unseen["mean_words"]),
-                *costs(unseen),
+                *(["\N{EN DASH}"] * 2 if method in UNTIMED else costs(unseen)),
             ]
         )
     return make("Method|Seen|Unseen|Gap|PPL|Dist-3|Words|Training, s|ms a text", rows)
@@ -179,13 +181,22 @@ def fluent_ablation() -> Table:
 
 @table
 def blind_reading() -> Table:
-    keys = ("natural", "natural_by_scorer", "natural_and_right")
+    keys = ("natural", "natural_by_scorer")
     rows = [
         [data * (not i), method, str(r["texts"]), *(percent(r[key], digits=0) for key in keys)]
         for data, name in SHEETS.items()
         for i, (method, r) in enumerate(ratings(name).items())
     ]
-    return make("Sheet|Writer|Texts|Natural, by the reader|By the scorer|Kept", rows, 2)
+    return make("Sheet|Writer|Texts|Natural, by the reader|By the scorer", rows, 2)
+
+
+@table
+def yelp_kept() -> Table:
+    rows = [
+        [method, percent(r["natural_and_right"], r["natural_and_right_interval"])]
+        for method, r in ratings("yelp-acd-0").items()
+    ]
+    return make("Method|Kept", rows)
 
 
 @table
@@ -381,25 +392,26 @@ def speed() -> Table:
     return make("Work|Baseline|mctg|Ratio", rows)
 
 
-def peers(name: str) -> Table:
+@table
+def peers() -> Table:
     rows = []
-    for found in read(name)["decoding"]:
-        rates = found["tokens_per_second"]
-        others = [rates.get(who) for who in ("ctranslate2", "generate")]
-        rows.append(
-            [
-                found["model"].partition("/")[2],
-                found["precision"],
-                *(number(rate, 0) for rate in (rates["mctg"], *others)),
-                *(number(rate and rates["mctg"] / rate, 2) for rate in others),
-                number(found["first_call_seconds"]),
-            ]
-        )
+    for processor, name in PROCESSORS.items():
+        for i, found in enumerate(read(name)["decoding"]):
+            rates = found["tokens_per_second"]
+            others = [rates.get(who) for who in ("ctranslate2", "generate")]
+            rows.append(
+                [
+                    processor * (not i),
+                    found["model"].partition("/")[2],
+                    found["precision"],
+                    *(number(rate, 0) for rate in (rates["mctg"], *others)),
+                    *(number(rate and rates["mctg"] / rate, 2) for rate in others),
+                    number(found["first_call_seconds"]),
+                ]
+            )
     ratios = "\N{DIVISION SIGN} CTranslate2|\N{DIVISION SIGN} generate"
-    return make(f"Model|Precision|mctg|CTranslate2|generate|{ratios}|First call, s", rows, 2)
-
-
-TABLES |= {"peers": partial(peers, "speed"), "peers_zen3": partial(peers, "speed-zen3")}
+    header = f"Processor|Model|Precision|mctg|CTranslate2|generate|{ratios}|First call, s"
+    return make(header, rows, 3)
 
 
 @table
@@ -413,11 +425,16 @@ def precision() -> Table:
 
 @table
 def scale() -> Table:
+    found = lines("scale")
     rows = [
-        [r["work"], r["method"], f"{r['texts']:,}", number(r["seconds"]), number(r["peak_gb"])]
-        for r in lines("scale")
+        [
+            *(small["work"], small["method"], f"{small['texts']:,} and {large['texts']:,}"),
+            number(large["seconds"] / small["seconds"]),
+            f"{number(small['peak_gb'])} and {number(large['peak_gb'])}",
+        ]
+        for small, large in zip(found[::2], found[1::2])
     ]
-    return make("Work|Method|Texts|Seconds|Peak GiB", rows, 2)
+    return make("Work|Method|Texts|Ratio of times|Peak GiB", rows, 2)
 
 
 def rebuilt(page: str) -> str:
