@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test speed floors
+.PHONY: install demo test speed floors
+
+install: .venv/.package
 
 demo: .venv/.package
 	$(BIN)/mctg demo

@@ -8,13 +8,14 @@
 from collections.abc import Sequence
 
 import torch
+from pydantic import Field
 
 import mctg
 
 
 class SummedPromptSettings(mctg.JointSettings):
-    prompt_length: int = 4
-    learning_rate: float = 0.03
+    prompt_length: int = Field(4, ge=1, description="vectors in a prompt")
+    learning_rate: float = Field(0.03, gt=0, description="peak rate of AdamW")
 
 
 class SummedPrompt(mctg.JointMethod):

@@ -8,6 +8,7 @@ import mctg
 from mctg.reporting import latex
 from mctg.reporting.paper import paper_tables
 from tests.helpers import ROOT
+from tests.reporting.helpers import NASTY
 
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not on the PATH")
 
@@ -58,3 +59,14 @@ def test_the_main_table_has_the_papers_layout_and_the_best_in_bold(results):
 def test_protocols_that_did_not_run_have_no_columns():
     [table] = paper_tables(mctg.report(ROOT / "tests/formats/v1/run", "csv").results)
     assert [group for group in table.groups if group] == ["ACD"] * 4
+
+
+def test_a_report_can_show_some_of_the_methods(run, cli):
+    rows = cli("report", run, "--format", "csv", "--method", "meta-ctrl", "--json").json["rows"]
+    assert {row["method"] for row in rows} == {"meta-ctrl"} and len(rows) == 7
+    assert "Did you mean 'ctrl'" in cli("report", run, "--method", "ctlr").err
+
+
+def test_a_caption_explains_the_gap_only_where_a_table_has_one(run):
+    whole, acd = (mctg.report(run, "latex-tables", methods=[m]).text for m in ("ctrl", NASTY))
+    assert "G is the relative gap" in whole and "G is" not in acd

@@ -61,6 +61,10 @@ def test_a_review_by_keyboard_at_phone_width_survives_a_kill(filled, start, page
     page.keyboard.press("Control+a")
     page.keyboard.press("Delete")
     press("Control+Enter", "The text is empty.")
+    page.keyboard.press("Escape")
+    expect(page.locator("#message")).to_be_empty()
+    page.keyboard.press("e")
+    page.keyboard.press("Control+a")
     page.keyboard.type("rex kun")  # Each letter is also a shortcut.
     press("Control+Enter", "Row 3 was edited and kept.")
 

@@ -7,6 +7,7 @@ import pytest
 import mctg
 from mctg.data.similar import NearDuplicates
 from mctg.training.classifier import Classifier
+from mctg.workflows.filling import Filled
 from tests.helpers import flags
 
 WORDS = {
@@ -73,6 +74,15 @@ def test_fill_writes_only_new_rows_in_the_users_own_columns(frame, options, cli,
         assert cell["tried"] == cell["written"] + cell["rejected"] + cell["duplicates"]
         assert "accuracy" not in cell
     assert (tmp_path / "in.xlsx").read_bytes() == before
+
+
+def test_the_printed_counts_and_the_yield_include_the_spares(cli, table, monkeypatch):
+    counts = {"had": 0, "tried": 30, "rejected": 25, "duplicates": 1, "written": 4, "spares": 10}
+    cell = {"attributes": {"mood": "bad"}, "shortfall": 0, **counts}
+    monkeypatch.setattr(mctg, "fill", lambda *_, **__: Filled([{}] * 4, [cell]))
+    out = cli("fill", table, "--per-cell", 4, "--out", "new rows.csv").out
+    assert "bad 0 40 25 1 10 4 0 35.0" in " ".join(out.split())
+    assert "mctg review 'new rows.csv'" in out
 
 
 def test_a_shortfall_is_reported_and_skipped_cells_are_left(

@@ -59,7 +59,10 @@ class Planning:
         if any(name.endswith(".toml") for name in data):
             if len(data) > 1 or reading != Reading():
                 raise MctgError("A config file names its own data and columns. Give it alone.")
+            from mctg.workflows.overriding import config_options
+
             arguments = mctg.read_config(data[0])
+            arguments["options"] = config_options(arguments, methods, tuning.overrides())
         else:
             arguments = {"data": [reading.load(name) for name in data]}
         flags = {

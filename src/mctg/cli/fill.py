@@ -1,5 +1,6 @@
 import math
 import re
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from mctg.workflows.filling import Filled
 
 _CELLS = "ASPECT=ATTRIBUTE[,...]"
-_COUNTS = ("had", "tried", "rejected", "duplicates", "written", "shortfall")
+_COUNTS = ("had", "candidates", "rejected", "duplicates", "spares", "written", "shortfall")
 
 
 def _patterns(entries: list[str] | None, flag: str) -> list[dict[str, str]]:
@@ -59,7 +60,7 @@ def command(
     ] = None,
     method: Annotated[
         str | None,
-        Option(help="The writer: a method (fluent), file.py:Class, or a saved generator."),
+        Option(help="The writer: a method (fluent by default), file.py:Class or a generator."),
     ] = None,
     only: Annotated[list[str] | None, Option(metavar=_CELLS, help="Fill only such cells.")] = None,
     skip: Annotated[list[str] | None, Option(metavar=_CELLS, help="Leave such cells.")] = None,
@@ -68,7 +69,11 @@ def command(
         Option(metavar="ASPECT=ATTRIBUTE[:WORDS]", help="An attribute that has no rows yet."),
     ] = None,
     tries: Annotated[
-        int | None, Option(help="Most candidates for each text needed (10, or 80 with fluent).")
+        int | None,
+        Option(
+            help="Most candidates for each text needed: by default 10, or 80 with fluent. A cell "
+            "may always try 32."
+        ),
     ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show the cells, a prompt and the cost, and stop.")
@@ -92,8 +97,9 @@ def command(
     if out is None and not (dry_run or rehearse):
         raise MctgError("Name a file for the new rows with --out, as in --out new.csv.")
     attributes, reading = _new_attributes(new or [], reading)
+    dataset = reading.load(data)  # A fault in it is named before torch is imported.
     filled = mctg.fill(
-        reading.load(data),
+        dataset,
         per_cell,
         out=out,
         overwrite=overwrite,
@@ -142,17 +148,18 @@ def _print_estimate(cells: list[dict[str, Any]], estimate: dict[str, Any]) -> No
 
 
 def _print_outcome(filled: "Filled", out: Path | None) -> None:
+    cells = [cell | {"candidates": cell["tried"] + cell["spares"]} for cell in filled.cells]
     rows = [
         [
             cell_name(c["attributes"]),
             *(str(c[name]) for name in _COUNTS),
-            percent(c["written"] / c["tried"] if c["tried"] else None),
+            percent((c["written"] + c["spares"]) / c["candidates"] if c["candidates"] else None),
         ]
-        for c in filled.cells
+        for c in cells
     ]
     caption = (
-        "Yield is the share of candidates that the filter kept. It is not an accuracy: the "
-        "filter makes mistakes too, so read some of the texts before you rely on them."
+        "Yield is the share of candidates that passed the checks; spares passed, but were not "
+        "needed. It is not an accuracy: the checks make mistakes too, so read some of the texts."
     )
     header = ["Cell", *map(str.capitalize, _COUNTS), "Yield, %"]
     print_table(Table("Hidden cells" if filled.rehearsal else "Cells", header, rows, 1, caption))
@@ -168,6 +175,7 @@ def _print_outcome(filled: "Filled", out: Path | None) -> None:
             )
         say(found["verdict"])
     elif filled.rows:
-        say(f"Wrote {len(filled.rows)} model-written rows to {out}. Read them with `mctg review`.")
+        say(f"Wrote {len(filled.rows)} model-written rows to {out}.")
+        say(f"Read them with: mctg review {shlex.quote(str(out))}")
     else:
         say("No file was written.")

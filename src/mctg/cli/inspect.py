@@ -54,7 +54,7 @@ def _some(items: Sequence[str]) -> str:
 def _problems(found: Mapping[str, Any]) -> list[str]:
     undetermined = dict.fromkeys(map(cell_name, found["undetermined"]))
     lists = {
-        "Empty, but determined by the filled cells if effects add up": [
+        "Empty, but determined by the filled cells, so `mctg fill` can write them": [
             name for name in map(cell_name, found["missing"]) if name not in undetermined
         ],
         "Empty, and not determined by the filled cells": list(undetermined),

@@ -20,10 +20,8 @@ def command(
     tuning: Tuning,
 ) -> None:
     """Train the classifier that scores generated text, and report its own accuracy."""
-    options = tuning.overrides()
-    about = mctg.judge(
-        reading.load(data), out, preset=preset, options=options, seed=seed, device=device
-    ).about
+    dataset, options = reading.load(data), tuning.overrides()
+    about = mctg.judge(dataset, out, preset=preset, options=options, seed=seed, device=device).about
     held_out = about["held_out"]
     if as_json:
         print_json({"out": str(out), **about, **held_out})

@@ -21,11 +21,14 @@ def command(
         Path | None,
         Option(help="Without it, HTML goes into the run folder and the rest is printed."),
     ] = None,
+    method: Annotated[
+        list[str] | None, Option(help="Show only this method's rows. Repeatable.")
+    ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Render a run folder as a page or as tables."""
-    report = mctg.report(run, format, out=out, overwrite=overwrite)
+    report = mctg.report(run, format, out=out, overwrite=overwrite, methods=method or ())
     if report.path:
         log.info(f"Wrote {report.path}.")
     if as_json:

@@ -31,7 +31,10 @@ def command(
     """Keep, reject, edit or replace the rows that `fill` wrote, and export the kept ones."""
     describes_table = replace(reading, text=None) != Reading()
     if describes_table and data is None:
-        raise MctgError("The flags for reading data describe the table. Add --data TABLE.")
+        raise MctgError(
+            "The flags for reading data describe the table that was filled. Name the file that "
+            "`mctg fill` wrote first, and the table as --data TABLE."
+        )
     counts = mctg.review(
         file,
         reading.load(data) if data and describes_table else data,

@@ -25,8 +25,9 @@ def command(
     tuning: Tuning,
 ) -> None:
     """Fit a method and save it as a generator."""
+    dataset = reading.load(data)  # A fault in it is named before torch is imported.
     generator = mctg.train(
-        reading.load(data),
+        dataset,
         method,
         out=out,
         split=split,

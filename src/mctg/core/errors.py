@@ -3,6 +3,7 @@
 import difflib
 import importlib
 from collections.abc import Iterable
+from importlib.metadata import requires
 from types import ModuleType
 
 
@@ -31,7 +32,8 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        listed = (line.partition(";") for line in requires("mctg") or ())
+        wanted = next(package for package, _, marker in listed if extra in marker)
         raise MctgError(
-            f"This needs the {module!r} package. From the mctg checkout, run: "
-            f'pip install -e ".[{extra}]"'
+            f'This needs the {module!r} package. Run: pip install "{wanted}"'
         ) from error

@@ -52,9 +52,10 @@ def load_class(name: str, source: str | None, base: type[T]) -> type[T]:
         in_file = location.endswith(".py")
         module = _run(Path(location), source) if in_file else _import(location, source)
     except Exception as error:
+        lost = isinstance(error, OSError | ImportError)
         raise MctgError(
             f"Cannot load the {base.__name__.lower()} {name}: {type(error).__name__}: {error}. "
-            "Check its path, and that it imports on its own."
+            f"Check {'its path, and ' * lost}that it imports on its own."
         ) from error
     found = getattr(module, attribute, None)
     if not (isinstance(found, type) and issubclass(found, base)):

@@ -15,6 +15,7 @@ from mctg.lm import lora
 from mctg.lm.backbone import Backbone
 from mctg.lm.loading import ModelRef
 from mctg.lm.prefix import Prefix
+from mctg.lm.residual import find_layer
 from mctg.lm.sampler import Request, Step, encode_openings, sample
 from mctg.methods.drafts.choosing import Drafting
 from mctg.methods.drafts.guide import one_hot
@@ -119,7 +120,10 @@ class Method(nn.Module):
             for aspect, names in self.grid.aspects.items()
         )
         text = max(self.settings.max_tokens + 1, generation.max_tokens)
-        self.backbone.check_context(int(self.prefix([longest]).position.max()), text)
+        prefix = self.prefix([longest])
+        self.backbone.check_context(int(prefix.position.max()), text)
+        for hook in prefix.hooks:
+            find_layer(self.backbone.body, hook.layer)
 
     def trained_tensors(self) -> dict[str, Tensor]:
         """What is saved: everything but the frozen part of the backbone."""

@@ -62,6 +62,8 @@ class MethodRef:
 
     def load(self) -> type[Method]:
         if ":" not in (location := registered().get(self.base, self.base)):
+            if location.endswith(".py"):
+                raise MctgError(f"Name the method's class as well, as in {self.name}:Class.")
             raise unknown("method", self.name, [*registered(), "meta-NAME", "file.py:Class"])
         method = plugins.load_class(location, self.source, Method)
         if self.name == self.base:

@@ -33,10 +33,11 @@ def _table(
 ) -> Table:
     ran = [m for m, row in figures.items() if any(row[c.key] is not None for c in columns)]
     caption = (
-        f"A is accuracy in %, P is {results.perplexity_shown.replace('_', ' ')} and G is the "
-        "relative gap in %, on seen (i.d.) and unseen (comp) combinations of "
-        f"{', '.join(results.manifest['datasets'])}."
+        f"A is accuracy in % and P is {results.perplexity_shown.replace('_', ' ')}, on seen (i.d.) "
+        f"and unseen (comp) combinations of {', '.join(results.manifest['datasets'])}."
     )
+    if any(figures[method][columns[-1].key] is not None for method in ran):
+        caption += " G is the relative gap in %."
     return tabulate(
         title,
         ["Method"],

@@ -76,7 +76,7 @@ def check_method(name: str, options: Overrides | None = None) -> list[str]:
             preset = Preset.load("small", _BRIEF, options, models)
             for label in labels:
                 checked.append(f"{label} on {kind}")
-                with _blamed_on(checked[-1]):
+                with _blamed_on(f"{label} on a tiny {kind} of two layers"):
                     train = _bench(label, preset, dataset, folder)
                     saved = folder.job_path(train.name) / "generator"
                     if breach := _breach(train, saved):

@@ -1,7 +1,9 @@
 """`mctg.report`."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from mctg.core.grid import match_name
 from mctg.core.storage import PathLike, check_new_file, write_text
@@ -35,10 +37,12 @@ def report(
     *,
     out: PathLike | None = None,
     overwrite: bool = False,
+    methods: Sequence[str] = (),
 ) -> Report:
     """Render a run folder as `html`, `markdown`, `latex`, `latex-tables` or `csv`.
 
     Without `format`, the ending of `out` decides. Without `out`, HTML replaces the run's own page.
+    `methods` names the rows to show, and by default there are all of them.
     """
     path = None if out is None else Path(out)
     format = match_name(
@@ -48,8 +52,16 @@ def report(
         check_new_file(path, overwrite)
     elif format == "html":
         path = Path(run) / PAGE
-    results = Results.read(RunFolder(Path(run)))
+    folder = RunFolder(Path(run))
+    results = Results.read(folder, _only(folder.manifest(), methods) if methods else None)
     text = _RENDERERS[format](results)
     if path:
         write_text(path, text)
     return Report(text, path, results)
+
+
+def _only(manifest: Mapping[str, Any], methods: Sequence[str]) -> dict[str, Any]:
+    known = manifest["methods"]
+    labels = [match_name("method of this run", method, known) for method in methods]
+    cells = [cell for cell in manifest["cells"] if cell["method"] in labels]
+    return {**manifest, "methods": {label: known[label] for label in labels}, "cells": cells}

@@ -15,7 +15,7 @@ from mctg.protocols.build import SplitOptions
 from mctg.reporting.results import Results
 from mctg.scoring.summary import whole_mean
 from mctg.workflows.benching import as_datasets, bench, protocol_names
-from mctg.workflows.candidates import Candidate, as_rows, candidates
+from mctg.workflows.candidates import Candidate, as_rows, candidates, with_anchored_file
 from mctg.workflows.config import check_replaceable, config_text, write_config
 from mctg.workflows.holding_out import SeenSide, tuning_scope
 
@@ -93,8 +93,9 @@ def tune(
         "other_judges": other_judges or None,
         "scorers": more.get("scorers") or None,
     }
+    anchored = with_anchored_file(method, options)
     configs = [
-        config_text(final | {"options": merge_overrides(options, {method: c.table})}, folder)
+        config_text(final | {"options": merge_overrides(anchored, {method: c.table})}, folder)
         for c in tried
     ]
     for note in notes:

@@ -70,7 +70,7 @@ class Preset:
         known = [*SECTIONS, *dict.fromkeys([*names, *fields])]
         for key in self.overrides:
             if key not in known:
-                raise unknown("setting or method in this run", key, known)
+                raise unknown("setting or method", key, known)
 
     def section(self, name: str) -> dict[str, Any]:
         """One table alone, which no bare name reaches."""

@@ -14,7 +14,7 @@ class ComposeSettings(FrozenSettings, LoopSettings):
     adapter_width: int = Field(256, ge=1, description="of the shared adapter")
     rank: int = Field(16, ge=0, description="of an attribute's term")
     head_dropout: float = Field(0.3, ge=0, lt=1)
-    sparsity: float = Field(0.1, ge=0, description="the price of a term's size, in nats")
+    sparsity: float = Field(0.1, ge=0, description="the penalty on a term's size, in nats")
     balance: float = Field(0.5, ge=0, le=1, description="how far rare attributes are weighted up")
     use_names: bool = Field(True, description="let attribute names part confounded aspects")
     strength: float = Field(10.0, ge=0, description="0 is no control, 1 as trained, more guides")

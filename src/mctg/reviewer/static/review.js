@@ -122,7 +122,10 @@ async function download(merged) {
 
 for (const action of ["keep", "reject", "replace"]) $(action).onclick = () => decide(action);
 $("edit").onclick = () => busy || showEditor(true);
-$("cancel").onclick = () => showEditor(false);
+$("cancel").onclick = () => {
+  say("message", "");
+  showEditor(false);
+};
 $("previous").onclick = () => update("view", { number: view.number - 1 });
 $("next").onclick = () => update("view", { number: view.number + 1 });
 $("skip").onclick = () => update("view", { number: view.next_undecided ?? view.number });
