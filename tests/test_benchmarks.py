@@ -28,3 +28,27 @@ def test_the_pages_show_the_committed_scores():
     script = runpy.run_path(ROOT / "benchmarks" / "results.py")
     pages = [page.read_text(encoding="utf-8") for page in script["PAGES"]]
     assert list(map(script["rebuilt"], pages)) == pages
+
+
+def test_the_meta_trial_spends_equal_budgets_and_resumes_from_its_scores(
+    table, tiny, every_scorer, tmp_path
+):
+    script = runpy.run_path(ROOT / "benchmarks" / "meta_trial.py")
+    for plan in script["PLANS"].values():
+        assert len(plan.rates) == len(plan.inner_rates) * len(plan.meta_weights) + 1
+    plan = script["Plan"]((1e-4, 1e-2), (0.1,), (0.7,), seeds=2, texts=6)
+    options = tiny | every_scorer | {"worth.enabled": False}
+
+    def run(out):
+        script["Trial"](table, "ctrl", plan, tmp_path / out, options, tmp_path).run()
+        files = (tmp_path / f"meta-{name}.jsonl" for name in ("tuning", "trial"))
+        return [list(map(json.loads, file.read_text().splitlines())) for file in files]
+
+    tried, runs = run("first")
+    assert [one["method"] for one in tried] == ["ctrl", "ctrl", "meta-ctrl", "meta-ctrl"]
+    assert tried[3]["settings"] == tried[2]["settings"] | {"second_order": True}
+    assert [(one["seed"], one["method"]) for one in runs if one["side"] == "unseen"] == [
+        (seed, method) for seed in (0, 1) for method in ("ctrl", "meta-ctrl")
+    ]
+    assert run("second") == [tried, runs]
+    assert not (tmp_path / "second").exists()
