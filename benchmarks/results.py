@@ -44,6 +44,8 @@ PROTOCOL_RUNS = (
     "yelp-few-shot-meta",
 )
 PROCESSORS = {"Zen 4": "speed", "Zen 3": "speed-zen3"}
+PUBLISHED_DCG = ("DCG, as published", "1", "81.0", "76.1", "80", "84")
+"""Yelp's ACD splits, from the authors' repository."""
 UNTIMED = ("fluent", "meta-fluent")
 """They ran on another processor than the other rows of their table."""
 TABLES: dict[str, Callable[[], Table]] = {}
@@ -253,6 +255,20 @@ def protocols() -> Table:
         )
     names = [*(f"{MODES[protocol]}, {side}" for protocol, side in cells), "A_avg", "P_avg", "G_avg"]
     return make("Measure|ctrl|meta-ctrl|compose", list(zip(names, *columns)))
+
+
+@table
+def papers_set_up() -> Table:
+    rows = [
+        [
+            method,
+            number(both["unseen"]["best_of"], 0),
+            *(accuracy(both[side]) for side in ("seen", "unseen")),
+            *(number(both[side]["perplexity"], 0) for side in ("seen", "unseen")),
+        ]
+        for method, both in sides("yelp-paper").items()
+    ]
+    return make("Method|Drafts|Seen|Unseen|PPL, seen|PPL, unseen", [PUBLISHED_DCG, *rows])
 
 
 @table
