@@ -32,8 +32,8 @@ def command(
     describes_table = replace(reading, text=None) != Reading()
     if describes_table and data is None:
         raise MctgError(
-            "The flags for reading data describe the table that was filled. Name the file that "
-            "`mctg fill` wrote first, and the table as --data TABLE."
+            "The flags for reading data describe the table that was filled. Add --data TABLE "
+            "after the file that `mctg fill` wrote."
         )
     counts = mctg.review(
         file,
