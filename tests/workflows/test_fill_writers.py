@@ -240,7 +240,7 @@ def test_a_rehearsal_tells_a_true_writer_from_a_false_one(api, remote, unchecked
     rng, grid = random.Random(0), [(a, b) for a in "pqr" for b in "xyz"]
     vocabulary = {cell: made_up(str(cell), 1)[0].split() for cell in grid}
 
-    def text(cell):
+    def text(cell, rng=rng):
         return " ".join([*rng.sample(vocabulary[cell], 4) * 2, *made_up(rng.random(), 1)])
 
     rows = [{"text": text(c), "first": c[0], "second": c[1]} for c in grid for _ in range(24)]
@@ -248,7 +248,9 @@ def test_a_rehearsal_tells_a_true_writer_from_a_false_one(api, remote, unchecked
     def rehearse(shift):
         def answer(body):
             asked = re.findall(r"first: (\w); second: (\w)", prompt_of(body))[-1]
-            return json.dumps([text(grid[grid.index(asked) - shift]) for _ in range(5)])
+            # Requests arrive in any order, so each has a generator of its own.
+            own = random.Random(body["seed"])
+            return json.dumps([text(grid[grid.index(asked) - shift], own) for _ in range(5)])
 
         api.answer = answer
         return mctg.fill(rows, 12, options=remote, rehearse=True, out=tmp_path / "new.csv")
