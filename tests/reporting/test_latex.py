@@ -70,3 +70,4 @@ def test_a_report_can_show_some_of_the_methods(run, cli):
 def test_a_caption_explains_the_gap_only_where_a_table_has_one(run):
     whole, acd = (mctg.report(run, "latex-tables", methods=[m]).text for m in ("ctrl", NASTY))
     assert "G is the relative gap" in whole and "G is" not in acd
+    assert mctg.report(run, "latex-tables", methods="ctrl").text == whole

@@ -37,7 +37,7 @@ def report(
     *,
     out: PathLike | None = None,
     overwrite: bool = False,
-    methods: Sequence[str] = (),
+    methods: str | Sequence[str] = (),
 ) -> Report:
     """Render a run folder as `html`, `markdown`, `latex`, `latex-tables` or `csv`.
 
@@ -60,8 +60,8 @@ def report(
     return Report(text, path, results)
 
 
-def _only(manifest: Mapping[str, Any], methods: Sequence[str]) -> dict[str, Any]:
-    known = manifest["methods"]
-    labels = [match_name("method of this run", method, known) for method in methods]
+def _only(manifest: Mapping[str, Any], methods: str | Sequence[str]) -> dict[str, Any]:
+    known, names = manifest["methods"], [methods] if isinstance(methods, str) else methods
+    labels = [match_name("method of this run", name, known) for name in names]
     cells = [cell for cell in manifest["cells"] if cell["method"] in labels]
     return {**manifest, "methods": {label: known[label] for label in labels}, "cells": cells}
