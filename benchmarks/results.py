@@ -10,16 +10,17 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 
 import matplotlib
+from meta_trial import PLANS, best
 
 from mctg.protocols.split import MODES
 from mctg.reporting import plots
 from mctg.reporting.averages import Averages
 from mctg.reporting.formats import markdown_table
 from mctg.reporting.table import Table, number, percent
-from mctg.scoring.intervals import Estimate, Interval, gap_estimate, interval
+from mctg.scoring.intervals import Estimate, Interval, gap_estimate, interval, paired_difference
 from mctg.scoring.summary import GAP_PROTOCOLS, MAIN_CELLS, gap
 
 SCORES = Path(__file__).parent / "scores"
@@ -269,6 +270,57 @@ def papers_set_up() -> Table:
         for method, both in sides("yelp-paper").items()
     ]
     return make("Method|Drafts|Seen|Unseen|PPL, seen|PPL, unseen", [PUBLISHED_DCG, *rows])
+
+
+@table
+def meta_tuning() -> Table:
+    tried: dict[str, list[dict]] = {}
+    for base in PLANS:
+        for line in (line for line in lines("meta-tuning") if line["base"] == base):
+            tried.setdefault(line["method"], []).append(line)
+    rows = [
+        [
+            method,
+            ", ".join(f"{name}={json.dumps(value)}" for name, value in best(found).items()),
+            ", ".join(percent(line["usable"], digits=0) for line in found),
+        ]
+        for method, found in tried.items()
+    ]
+    return make("Method|Chosen|Usable, by candidate", rows, 2)
+
+
+def trial_runs(method: str, side: str) -> dict[tuple[str, int], dict]:
+    found = (r for r in lines("meta-trial") if (r["method"], r["side"]) == (method, side))
+    return {("acd:0", row["seed"]): row for row in found}
+
+
+def meta_gain(base: str, side: str) -> str:
+    meta, plain = (
+        {key: estimate(row) for key, row in trial_runs(method, side).items()}
+        for method in (f"meta-{base}", base)
+    )
+    gain = paired_difference(meta, plain)
+    assert gain is not None
+    return percent(gain.value, gain.ends())
+
+
+@table
+def meta_trial() -> Table:
+    """A trial is shown only once all of its planned seeds have run."""
+    rows = []
+    for base in (b for b, plan in PLANS.items() if len(trial_runs(b, "unseen")) == plan.seeds):
+        for method in (base, f"meta-{base}"):
+            seen, unseen = (trial_runs(method, side).values() for side in ("seen", "unseen"))
+            rows.append(
+                [
+                    method,
+                    str(len(unseen)),
+                    *(percent(fmean(row["accuracy"] for row in runs)) for runs in (seen, unseen)),
+                    percent(fmean(row["usable"] for row in unseen)),
+                    *(meta_gain(base, side) * (method != base) for side in ("seen", "unseen")),
+                ]
+            )
+    return make("Method|Seeds|Seen|Unseen|Usable|Gain, seen|Gain, unseen", rows)
 
 
 @table

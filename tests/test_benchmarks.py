@@ -24,7 +24,8 @@ def test_the_peers_are_timed_on_random_weights_of_a_named_shape(monkeypatch, cap
     assert list(rows[0]["tokens_per_second"]) == ["mctg", "ctranslate2", "generate"]
 
 
-def test_the_pages_show_the_committed_scores():
+def test_the_pages_show_the_committed_scores(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
     script = runpy.run_path(ROOT / "benchmarks" / "results.py")
     pages = [page.read_text(encoding="utf-8") for page in script["PAGES"]]
     assert list(map(script["rebuilt"], pages)) == pages
