@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -176,6 +177,35 @@ def test_a_given_judge_goes_only_into_the_config(tune, tmp_path):
     tuned = tune(judge=tmp_path / "judge")
     assert mctg.read_config(tuned.config)["judge"] == str(tmp_path / "judge")
     assert len(list(tmp_path.rglob("jobs/judge-*/judge"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("scorers", "options"),
+    [("size.py:Size", {}), (["size"], {"size.scorer": "size.py:Size"})],
+)
+def test_the_config_finds_its_scorers_texts_and_judges_from_another_folder(
+    scorers, options, tune, corpus, models, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    Path("size.py").write_text(
+        "import mctg\n"
+        "class Size(mctg.Scorer):\n"
+        "    def score(self, texts):\n"
+        "        return {'size': [len(text) for text in texts.texts]}\n"
+    )
+    write_lines(Path("theirs-0.jsonl"), records_of(corpus))
+    shutil.copytree(models["bert"], "encoder")
+    tuned = tune(
+        scorers=scorers,
+        options=options | {"api.endpoint_model": "any"},
+        texts={"theirs": "theirs-{seed}.jsonl"},
+        other_judges={"second": "encoder", "api": "http://localhost:1/v1"},
+    )
+    here = mctg.bench(**mctg.read_config(tuned.config), dry_run=True)
+    monkeypatch.chdir("tuned")
+    config = mctg.read_config(tuned.config)
+    assert mctg.bench(**config, dry_run=True).plan == here.plan
+    assert config["other_judges"]["api"] == "http://localhost:1/v1"
 
 
 def test_the_config_waits_for_every_shard_and_keeps_a_users_edits(tune, tmp_path):

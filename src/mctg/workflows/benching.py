@@ -67,7 +67,7 @@ def bench(
     pick_device(device)
     folder = RunFolder(Path(out).resolve(), checkpoint_seconds)
     folder.check()
-    labels, imports = _distinct(methods), {k: str(v) for k, v in (texts or {}).items()}
+    labels, imports = distinct(methods), {k: str(v) for k, v in (texts or {}).items()}
     if not labels and not imports:
         raise MctgError("Name at least one method with --method; `mctg methods` lists them.")
     if twice := set(labels) & set(imports):
@@ -85,7 +85,7 @@ def bench(
         imports,
         repeats,
         folder.revisions(),
-        added_scorers=_distinct(scorers),
+        added_scorers=distinct(scorers),
         other_judges={label: str(source) for label, source in (other_judges or {}).items()},
     )
     for dataset, split_sets in datasets:
@@ -130,12 +130,12 @@ def demo(
     )
 
 
-def _distinct(names: str | Sequence[str]) -> list[str]:
+def distinct(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))
 
 
 def protocol_names(protocols: str | Sequence[str]) -> list[str]:
-    names = _distinct([match_name("protocol", name, PROTOCOLS) for name in _distinct(protocols)])
+    names = distinct([match_name("protocol", name, PROTOCOLS) for name in distinct(protocols)])
     if not names:
         raise MctgError(f"Name at least one protocol: {', '.join(PROTOCOLS)}.")
     return names

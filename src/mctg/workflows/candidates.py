@@ -9,7 +9,6 @@ from typing import Any
 from mctg.core.errors import MctgError, unknown
 from mctg.core.presets import Overrides, Preset, merge_overrides
 from mctg.methods.recipe import Recipe
-from mctg.methods.registry import MethodRef
 from mctg.runner import reference
 
 MAX_CANDIDATES = 256
@@ -61,18 +60,6 @@ def as_rows(method: str, tried: Iterable[Candidate], options: Overrides) -> dict
     shared = merge_overrides(options)
     own = shared.pop(method, {})
     return shared | {c.label: merge_overrides({"method": method}, own, c.table) for c in tried}
-
-
-def with_anchored_file(method: str, options: Overrides) -> Overrides:
-    """`options`, under which a method from a file is found from any working folder."""
-    layers = Preset.over({}, options)
-    given = layers.method_name(method)
-    if (name := MethodRef.resolve(given).name) == given:
-        return options
-    # Its other names no longer reach it, so their tables join its own.
-    rest = dict(layers.overrides)
-    tables = [rest.pop(other, None) for other in Recipe.names(method, layers)]
-    return rest | {method: merge_overrides(*tables, {"method": name})}
 
 
 def shown(value: Any) -> str:

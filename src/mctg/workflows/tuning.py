@@ -14,8 +14,9 @@ from mctg.core.storage import PathLike, check_new_folder
 from mctg.protocols.build import SplitOptions
 from mctg.reporting.results import Results
 from mctg.scoring.summary import whole_mean
-from mctg.workflows.benching import as_datasets, bench, protocol_names
-from mctg.workflows.candidates import Candidate, as_rows, candidates, with_anchored_file
+from mctg.workflows.anchoring import anchored_judges, with_anchored_method, with_anchored_scorers
+from mctg.workflows.benching import as_datasets, bench, distinct, protocol_names
+from mctg.workflows.candidates import Candidate, as_rows, candidates
 from mctg.workflows.config import check_replaceable, config_text, write_config
 from mctg.workflows.holding_out import SeenSide, tuning_scope
 
@@ -80,6 +81,7 @@ def tune(
     if judge is not None:
         notes.append("The given judge may know unseen text, so only the config uses it.")
     shared: dict[str, Any] = {"preset": preset, "seed": seed, "seeds": seeds}
+    scorers = distinct(more.get("scorers", ()))
     final = {
         "data": datasets,
         "methods": [method],
@@ -89,11 +91,11 @@ def tune(
         **shared,
         "judge": judge and Path(judge).resolve(),
         "out": folder / "bench",
-        "texts": texts or None,
-        "other_judges": other_judges or None,
-        "scorers": more.get("scorers") or None,
+        "texts": {label: Path(file).absolute() for label, file in (texts or {}).items()} or None,
+        "other_judges": anchored_judges(other_judges or {}) or None,
+        "scorers": scorers or None,
     }
-    anchored = with_anchored_file(method, options)
+    anchored = with_anchored_scorers(scorers, with_anchored_method(method, options))
     configs = [
         config_text(final | {"options": merge_overrides(anchored, {method: c.table})}, folder)
         for c in tried
