@@ -135,6 +135,19 @@ for run, name in {"yelp-acd-0": "yelp", "yelp-modern": "modern"}.items():
 
 
 @table
+def latent_hold_out() -> Table:
+    rows = [
+        [
+            method,
+            *(accuracy(both[side]) for side in ("seen", "unseen")),
+            *(percent(both[side]["joint_accuracy"]) for side in ("seen", "unseen")),
+        ]
+        for method, both in sides("yelp-hold-out-latent").items()
+    ]
+    return make("Method|Seen|Unseen|Joint, seen|Joint, unseen", rows)
+
+
+@table
 def junk() -> Table:
     found: dict[str, dict[str, str]] = {}
     for line in lines("junk"):

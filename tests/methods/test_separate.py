@@ -157,6 +157,13 @@ def test_prior_reaches_one_held_out_combination_from_perfect_codes():
     assert accuracy_on_perfect_codes(prior_point, CUBE[:-1], CUBE[-1:]) == 1
 
 
+@pytest.mark.parametrize("held_out", CUBE)
+def test_the_lens_misses_a_held_out_combination_even_with_perfect_codes(held_out):
+    seen = [cell for cell in CUBE if cell != held_out]
+    assert accuracy_on_perfect_codes(lens_point, seen, [held_out]) < 1
+    assert accuracy_on_perfect_codes(lens_point, seen, seen) == 1
+
+
 def test_the_flow_is_trained_on_a_frozen_autoencoder(recipe, corpus):
     short, long = (
         fit_generator(
