@@ -11,6 +11,7 @@ class Api(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.calls.append((self.headers["Authorization"], body))
+        self.server.paths.add(self.path)
         if (answer := self.server.answer(body)) is None:
             self.server.released.wait(10)
             return

@@ -33,6 +33,14 @@ def one_thread():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_state(tmp_path_factory):
+    """Tests record their generators apart from the user's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup():
     """Each job ends by collecting garbage, which takes a second if it has to walk all that torch
@@ -116,7 +124,7 @@ def bench(table, tiny, untrained, tmp_path):
 def api(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Api) as server:
         server.key, server.url = "not-a-real-key-1234", f"http://127.0.0.1:{server.server_port}/v1"
-        server.calls, server.released = [], threading.Event()
+        server.calls, server.paths, server.released = [], set(), threading.Event()
         server.answer = lambda body: f" reply {body['seed']} "
         monkeypatch.setenv("OPENAI_API_KEY", server.key)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -1,6 +1,9 @@
+import csv
 import json
 from pathlib import Path
 
+import openpyxl
+import pyarrow.parquet
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -21,6 +24,20 @@ def write_lines(path, records):
 
 def read_lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def read_with_others(path, **dialect):
+    """A table's records, by a reader that is not ours."""
+    if path.suffix == ".parquet":
+        return pyarrow.parquet.read_table(path).to_pylist()
+    if path.suffix == ".xlsx":
+        header, *rows = openpyxl.load_workbook(path).active.values
+        return [dict(zip(header, row)) for row in rows]
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        if path.suffix in (".csv", ".tsv"):
+            usual = {"delimiter": "," if path.suffix == ".csv" else "\t"}
+            return list(csv.DictReader(file, **usual | dialect))
+        return json.load(file) if path.suffix == ".json" else list(map(json.loads, file))
 
 
 def flags(options):

@@ -82,3 +82,12 @@ def test_a_mounted_file_is_written_in_place(volume):
     (volume / "mounted.txt").write_text("old")
     storage.write_text(volume / "mounted.txt", "new")
     assert (volume / "mounted.txt").read_text() == "new"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["report", "run"], ["report", "run", "--format", "html"], ["split", "--shape", "2x2x2"]],
+)
+def test_an_ending_that_cannot_be_written_is_refused(cli, tmp_path, command):
+    ran = cli(*command, "--out", tmp_path / "fig.pdf")
+    assert ran.status == 2 and "End it with" in ran.err and not list(tmp_path.iterdir())

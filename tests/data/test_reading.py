@@ -11,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mctg
-from mctg.data import files
-from mctg.data.writing import ENDINGS, delimited_text, write_table
+from mctg.data.files import read_table
+from mctg.data.source import FileOptions
+from mctg.data.writing import ENDINGS, write_table
 from tests.data.tables import content
 from tests.helpers import REAL_DATA, needs_real_data, write_lines
 
@@ -82,13 +83,14 @@ def test_a_formula_stays_text_in_spreadsheets(tmp_path):
     for name in ("t.xlsx", "t.csv"):
         write_table(tmp_path / name, HEADER, RECORDS)
     assert openpyxl.load_workbook(tmp_path / "t.xlsx").active["A4"].data_type == "s"
-    assert "\n'=SUM(A1)" in (tmp_path / "t.csv").read_text()
+    assert '\n"\t=SUM(A1)' in (tmp_path / "t.csv").read_text()
 
 
 @given(st.text("'=+-@a1,\" \n", min_size=1).filter(lambda text: text == text.strip()))
-def test_the_csv_guard_is_undone_exactly(text):
-    raw = delimited_text(["x", "y"], [{"x": text, "y": "z"}]).encode()
-    assert files.parse_table("t.csv", raw, files.FileOptions()).columns["x"] == [text]
+def test_the_csv_guard_is_undone_exactly(tmp_path_factory, text):
+    file = tmp_path_factory.mktemp("guard") / "t.csv"
+    write_table(file, ["x", "y"], [{"x": text, "y": "z"}])
+    assert read_table(file, FileOptions()).columns["x"] == [text]
 
 
 @pytest.mark.parametrize("make", [pandas.DataFrame, polars.DataFrame, list])
@@ -140,7 +142,8 @@ def test_two_aspects_may_share_a_long_attribute_name():
         ("t.csv", CLEAN, {"aspects": ["mod"]}, "Did you mean 'mood'"),
         ("t.csv", CLEAN, {"describe": {"mood": {"sad": "x"}}}, "Unknown mood attribute"),
         ("t.csv", CLEAN + "x" * 100_001 + ",NA,1\n", {}, "limit is 100,000"),
-        ("t.csv", b"text,a\n" + "хороший".encode("cp1251"), {}, "--encoding"),
+        ("t.csv", b"text,a\n" + "хороший".encode("cp1251"), {"encoding": "utf-8"}, "--encoding"),
+        ("t.csv.gz", CLEAN, {}, "Cannot unpack"),
         ("t.jsonl", json.dumps(RECORDS[0]) + '\n{"comment": "cut', {}, "Line 2 .* truncated"),
         ("t.json", json.dumps([r | {"reply": r["comment"]} for r in RECORDS]), {}, "--text"),
         ("t.json", "[1, 2]", {}, "not an object"),
@@ -155,17 +158,12 @@ def test_bad_input_names_its_cause(tmp_path, name, raw, options, message):
         mctg.load(tmp_path / name, **options)
 
 
-def test_limits_refuse_free_text_huge_grids_and_huge_archives(tmp_path, monkeypatch):
+def test_limits_refuse_free_text_and_huge_grids():
     rows = [{"text": f"t{i}", "note": f"n{i}", **dict.fromkeys("abc", i % 50)} for i in range(300)]
     with pytest.raises(mctg.MctgError, match="free text"):
         mctg.load(rows, aspects=["note"])
     with pytest.raises(mctg.MctgError, match="125,000 combinations"):
         mctg.load(rows, aspects=list("abc"))
-    monkeypatch.setattr(files, "MAX_BYTES", 10_000)
-    with zipfile.ZipFile(tmp_path / "t.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("gen.jsonl", " " * 20_000)
-    with pytest.raises(mctg.MctgError, match="unpacked"):
-        mctg.load(tmp_path / "t.zip")
 
 
 @needs_real_data

@@ -86,8 +86,9 @@ def test_every_kind_of_gap_is_missing(gap):
 
 def test_nullable_columns_keep_their_types():
     frame = pandas.DataFrame({"text": "Late.", "n": [1, 2, 1, None], "ok": [True, False] * 2})
-    written = mctg.load(frame.convert_dtypes()).written_as
-    assert written == {"n": {"1": 1, "2": 2}, "ok": {"false": False, "true": True}}
+    export = mctg.load(frame.convert_dtypes()).export()
+    [row] = export.rows([{"text": "New.", "n": "2", "ok": "false"}])
+    assert repr(row) == repr({"text": "New.", "n": 2, "ok": False, "generated": True})
 
 
 def test_parquet_may_hold_bytes_and_nanoseconds(tmp_path):

@@ -9,12 +9,12 @@ import typer
 
 import mctg
 from mctg.cli.main import app
-from mctg.data.files import FileOptions
 from mctg.data.generated import read_beside
+from mctg.data.source import FileOptions
 from tests.data.tables import HEADER, RECORDS, ROWS, content, csv_file
 from tests.helpers import write_lines
 
-WESTERN = ["Die Größe war schön.", "“MAÇÃ” – it’s 5 €…", "¿Qué tal, señor?"]  # noqa: RUF001
+WESTERN = ["Die Größe war schön.", "“MAÇÃ” – it’s 5 €…", "¿Qué tal, señor?"]
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ def test_common_encodings_need_no_flag(tmp_path, encoding):
     rows = [*ROWS, *([text, "calm", "bus"] for text in WESTERN)]
     dataset = mctg.load(csv_file(tmp_path, [HEADER, *rows], encoding))
     assert content(dataset) == rows
-    assert bool(dataset.notes) == (encoding == "cp1252")
+    assert bool(dataset.notes) == (not encoding.startswith("utf-8"))
 
 
 @pytest.mark.parametrize(
@@ -41,19 +41,27 @@ def test_a_stray_byte_in_utf8_is_refused_by_its_line(tmp_path, text, encoding):
     file = csv_file(tmp_path, [HEADER, [text, "calm", "bus"], *ROWS * 30], encoding)
     file.write_bytes(file.read_bytes() + b"It\x92s late.,cross,bus\n")
     with pytest.raises(mctg.MctgError, match=r"Line 363 .*0x92.*--encoding"):
-        mctg.load(file)
+        mctg.load(file, encoding="utf-8")
 
 
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [("这趟车很准时。", "gbk"), ("Автобус опоздал.", "cp1251"), ("バスが遅れた。", "shift_jis")],
-)
-def test_other_encodings_are_refused_until_named(tmp_path, text, encoding):
-    rows = [*ROWS, [text, "calm", "bus"]]
+LEGACY = {
+    "cp1250": ["Autobus spóźnił się dziś o pół godziny.", "Kierowca był miły, a wóz świeżo umyty."],
+    "iso8859-2": ["Řidič byl příjemný a vůz čistý.", "Tramvaj přijela pozdě a všichni čekali."],
+    "cp1254": ["Otobüs bugün çok geç geldi, şoför kızgındı.", "Koltuklar yumuşak değildi."],
+    "cp1251": ["Автобус сегодня сильно опоздал.", "Водитель был очень вежлив."],
+    "gbk": ["这趟车很准时，司机也很客气。", "我们等了半个小时才上车。"],
+    "shift_jis": ["バスが三十分も遅れた。", "運転手はとても親切でした。"],
+    "iso2022_jp": ["バスが三十分も遅れた。", "運転手はとても親切でした。"],
+}
+
+
+@pytest.mark.parametrize("encoding", LEGACY)
+def test_another_encoding_is_found_and_named(tmp_path, encoding):
+    rows = [[f"{LEGACY[encoding][i % 2]} {i}", *row[1:]] for i, row in enumerate(ROWS)]
     file = csv_file(tmp_path, [HEADER, *rows], encoding)
-    with pytest.raises(mctg.MctgError, match=r"Line 14 .*--encoding"):
-        mctg.load(file)
-    assert content(mctg.load(file, encoding=encoding)) == rows
+    dataset = mctg.load(file)
+    assert content(dataset) == rows and "--encoding" in dataset.notes[0]
+    assert not mctg.load(file, encoding=encoding).notes
 
 
 def test_a_nul_is_refused_by_its_line(tmp_path):

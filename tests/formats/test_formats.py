@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import mctg
-from tests.helpers import records_of, write_lines
+from mctg.data.writing import ENDINGS
+from tests.helpers import read_lines, records_of, write_lines
 
 
 @pytest.fixture(
@@ -45,3 +46,15 @@ def test_a_split_file_gives_the_same_splits(home, expected, corpus):
     write_lines(home / "gen.jsonl", records_of(corpus))
     splits = mctg.splits(mctg.load(home, aspects=["sentiment", "tense"]), "hold-out")
     assert [list(map(list, split.unseen)) for split in splits] == expected["unseen"]
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_filled_file_keeps_its_texts_and_its_review(tmp_path, ending):
+    home = shutil.copytree(Path(__file__).parent / "v2" / "filled", tmp_path / "stored")
+    counts = mctg.review(home / f"new{ending}", out=home / "all.jsonl", merged=True)
+    assert counts == {"kept": 3, "rejected": 1, "undecided": 1, "exported": 9}
+    texts = ["=late again, très late", "-edited by the reviewer", "'=quoted already"]
+    new = {"id": None, "labels": {"mood": "-", "stars": 5}, "generated": True}
+    assert read_lines(home / "all.jsonl")[6:] == [new | {"text": text} for text in texts]
+    merged = mctg.load(home / "merged.csv").corpus
+    assert (list(merged.texts[6:]), merged.grid.aspects["mood"]) == (texts, ("+", "-"))

@@ -1,13 +1,21 @@
 """Decoding as a GPU does it, tried on the CPU; and every method on a real GPU, if there is one."""
 
+import runpy
+import sys
+from pathlib import Path
+
 import pytest
 import torch
+from huggingface_hub.errors import GatedRepoError
 from torch.overrides import TorchFunctionMode
 
 import mctg
-from mctg.lm import sampler
+from mctg.lm import kernels, sampler
 from mctg.lm.backbone import Backbone
+from mctg.lm.batching import in_batches
+from mctg.lm.loading import ModelRef, load_tensors, save_tensors
 from mctg.lm.sampler import Request
+from mctg.lm.tiny import save_tiny_model
 from mctg.methods.generator import fit_generator, read_generator
 from mctg.methods.registry import registered
 from mctg.scoring.scorer import likelihoods
@@ -157,3 +165,91 @@ def test_half_weights_train_and_write_on_a_gpu(fit, requests, corpus, models, dt
 def test_a_benchmark_runs_on_a_gpu(table, tiny, tmp_path):
     results = mctg.bench(table, "ctrl", out=tmp_path, options=tiny, max_splits=1, device=GPU)
     assert (results.jobs["failed"], len(results.rows)) == (0, 2)
+
+
+class WithoutMpsOperators(TorchFunctionMode):
+    """Fails where a tensor is made on a named device in a way that MPS lacks."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        assert not (function is torch.logspace and "device" in (kwargs or {}))
+        return function(*args, **kwargs or {})
+
+
+def test_compose_asks_no_device_for_an_operator_that_mps_lacks(fit, requests):
+    with WithoutMpsOperators():
+        assert len(fit("compose").write(requests[:2])) == 2
+
+
+def test_only_a_runtime_error_about_memory_halves_a_batch():
+    def work(part, message):
+        if part.stop - part.start > 2:
+            raise RuntimeError(message)
+        return part.stop
+
+    full = "MPS backend out of memory (MPS allocated: 9 GB)"
+    assert list(in_batches(4, 4, lambda part: work(part, full))) == [2, 4]
+    with pytest.raises(RuntimeError, match="shape"):
+        list(in_batches(4, 4, lambda part: work(part, "a wrong shape")))
+
+
+def test_the_lstm_of_fudge_stays_in_float32_under_autocast(build):
+    method, seen = build("fudge"), []
+    [predictor, *_] = method.predictors
+    predictor.lstm.register_forward_hook(
+        lambda _, args, out: seen.append((torch.is_autocast_enabled("cpu"), out[0].dtype))
+    )
+    with torch.autocast("cpu", torch.bfloat16):
+        predictor(method.embed(predictor, torch.tensor([[1, 2, 3]])))
+    assert seen == [(False, torch.float32)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's list of mapped files")
+def test_loaded_tensors_do_not_hold_their_file(tmp_path):
+    save_tensors(tmp_path / "held", {"a": torch.ones(1000)})
+    loaded = load_tensors(tmp_path / "held")
+    assert str(tmp_path) not in Path("/proc/self/maps").read_text() and loaded["a"].sum() == 1000
+
+
+def test_a_batch_of_fluent_has_room_for_each_of_its_caches(fit, requests, monkeypatch):
+    generator = fit("fluent", best_of=1)
+    monkeypatch.setattr(sampler, "_rows_that_fit", lambda *_: 24)
+    sizes = run_out_of_memory(generator.method.backbone, 10**6)
+    generator.write(requests)
+    # Each text is fed under its own prompt, and then under those of all its rivals.
+    assert max(sizes) < 24
+
+
+def test_a_torch_that_names_no_processor_is_not_taken_for_amd(monkeypatch):
+    monkeypatch.delattr(torch.cpu, "get_capabilities")
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    assert not runpy.run_path(kernels.__file__)["_PREFER_ONEDNN"]
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_mixtures_experts_are_held_in_half_precision_too(corpus, tmp_path, dtype):
+    sizes = {"num_experts": 4, "num_experts_per_tok": 4, "moe_intermediate_size": 16}
+    name = save_tiny_model("qwen3_moe", tmp_path, corpus.texts, **sizes)
+    half, exact = Backbone(name, "cpu", dtype), Backbone(name, "cpu")
+    experts = [p.dtype for n, p in half.named_parameters() if ".experts." in n]
+    assert set(experts) == {getattr(torch, dtype)}
+    found, wanted = ([n for n, _, _ in likelihoods(b, corpus.texts[:4])] for b in (half, exact))
+    assert found == pytest.approx(wanted, rel=0.01)
+
+
+def test_a_gated_model_says_how_to_log_in(monkeypatch):
+    def refuse(*_, **__):
+        error = GatedRepoError.__new__(GatedRepoError)
+        error.args = ("401 Client Error.\n\nCannot access gated repo.",)
+        raise error
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+    with pytest.raises(mctg.MctgError, match=r"lab/model is a gated.*hf auth login"):
+        ModelRef.resolve("lab/model")
+
+
+def test_score_keeps_every_model_on_the_named_device(corpus, models, monkeypatch):
+    monkeypatch.setattr("mctg.lm.device.available_devices", lambda: ["cuda:0"])
+    monkeypatch.setattr("mctg.scoring.natural.tagger.Tagger.fit", lambda *_: None)
+    named = {"perplexity_model": models["gpt2"], "judge_model": models["bert"]}
+    rows = [{"text": text} for text in corpus.texts]
+    assert mctg.score(rows[:4], reference=rows[4:30], device="cpu", **named)["natural"] is not None

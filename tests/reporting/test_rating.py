@@ -12,7 +12,8 @@ import pytest
 
 import mctg
 from mctg.core.grid import Grid
-from mctg.data.files import FileOptions, parse_table
+from mctg.data.files import read_table
+from mctg.data.source import FileOptions
 from mctg.reporting import plots
 from mctg.reporting.rating.sheet import questions, read_sheet, write_sheet
 from mctg.reporting.rating.store import Answer, Item, Ratings
@@ -69,7 +70,7 @@ def test_a_sheet_is_blind_balanced_and_shuffled(folder):
         "sentiment (negative / positive / unclear)",
     ]
     assert {cell for row in rows for cell in row[2:]} == {""}
-    assert f"'{NASTY}" in [row[1] for row in rows]
+    assert f"\t{NASTY}" in [row[1] for row in rows]
     items = [key[row[0]] for row in rows]
     assert list(Counter((item.method, item.side) for item in items).values()) == [4] * 6
     assert sum(a.method != b.method for a, b in pairwise(items)) > 8
@@ -152,7 +153,8 @@ def test_any_text_survives_the_round_trip(text, tmp_path):
     grid, path = Grid({"tense": ("past", "present")}), tmp_path / "sheet.csv"
     key = {"t1": Item("table", "ctrl", "acd", 0, 0, "seen", {"tense": "past"}, text)}
     write_sheet(path, key, grid)
-    table = parse_table(str(path), path.read_bytes().replace(b",,\r", b",y,\r"), FileOptions())
+    path.write_bytes(path.read_bytes().replace(b",,\r", b",y,\r"))
+    table = read_table(path, FileOptions())
     assert read_sheet(table, "ann", key, {"table": grid}) == [Answer("ann", "t1", None, "yes")]
 
 

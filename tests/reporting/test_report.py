@@ -64,5 +64,5 @@ def test_markdown_and_csv_keep_names_as_text(run, cli):
     assert "<img" not in markdown.replace(r"\<", "") and r"\[a\]\|\*b\*" in markdown
     rows = list(csv.DictReader(io.StringIO(cli("report", run, "--format", "csv").out)))
     assert len(rows) == 16
-    assert {row["method"] for row in rows} == {"ctrl", "meta-ctrl", f"'{NASTY}"}
+    assert {row["method"] for row in rows} == {"ctrl", "meta-ctrl", f"\t{NASTY}"}
     assert float(rows[-1]["gap_low"]) < float(rows[-1]["gap"]) < float(rows[-1]["gap_high"])

@@ -11,9 +11,8 @@ import pytest
 import mctg
 from mctg.data import sidecar
 from mctg.data.writing import ENDINGS, write_table
-from mctg.reviewer.rows import raw_rows
 from mctg.reviewer.session import Session
-from tests.helpers import read_lines, write_lines
+from tests.helpers import read_lines, read_with_others, write_lines
 from tests.reviewer.helpers import FORMULA, REAL, SPARE, WRITTEN, decide, statuses
 
 MERGED = [*(row | {"generated": False} for row in REAL), WRITTEN[0]]
@@ -61,7 +60,7 @@ def test_a_formula_stays_text_in_a_spreadsheet(reviewed, tmp_path):
     assert (cell.value, cell.data_type) == (FORMULA, "s")
     mctg.review(file, out=tmp_path / "kept.csv")
     with (tmp_path / "kept.csv").open(encoding="utf-8-sig", newline="") as kept:
-        assert next(csv.DictReader(kept))["body"] == f"'{FORMULA}"
+        assert next(csv.DictReader(kept))["body"] == f"\t{FORMULA}"
 
 
 def test_a_spare_serves_one_row_of_its_own_cell_until_that_is_undone(filled):
@@ -171,24 +170,21 @@ def test_without_a_table_the_kept_rows_are_still_exported(reviewed, real, note, 
 
 def test_the_reading_flags_read_the_table(reviewed, tmp_path, cli):
     table, out = tmp_path / "table.csv", tmp_path / "all.jsonl"
-    table.write_text("Body!stars!topic\nПлохо!1!films\nGood!5!hotels\n", encoding="cp1251")  # noqa: RUF001
+    table.write_text("Body!stars!topic\nПлохо!1!films\nGood!5!hotels\n", encoding="cp1251")
     flags = ["--encoding", "cp1251", "--delimiter", "!", "--text", "body", "--aspect", "stars"]
     ran = cli("review", reviewed(note=False), "--data", table, *flags, "--out", out, "--merged")
     assert ran.status == 0, ran.err
     assert [row["Body"] for row in read_lines(out)] == ["Плохо", "Good", FORMULA]
 
 
-def test_a_frame_or_a_folder_merges_whole_and_a_zip_that_would_not_is_refused(reviewed, tmp_path):
+def test_a_frame_a_folder_or_a_zip_merges_whole(reviewed, tmp_path):
     file, out = reviewed(), tmp_path / "all.jsonl"
     folder = write_lines(tmp_path / "layout" / "gen.jsonl", REAL).parent
-    for data in (REAL, folder):
-        mctg.review(file, data, out=out, merged=True, overwrite=True)
-        assert read_lines(out) == MERGED
     with zipfile.ZipFile(tmp_path / "layout.zip", "w") as archive:
         archive.write(folder / "gen.jsonl", "gen.jsonl")
-    assert Session.open(file, tmp_path / "layout.zip").view()["nearby"]
-    with pytest.raises(mctg.MctgError, match="would lose columns"):
-        mctg.review(file, tmp_path / "layout.zip", out=out, merged=True, overwrite=True)
+    for data in (REAL, mctg.load(REAL), folder, tmp_path / "layout.zip"):
+        mctg.review(file, data, out=out, merged=True, overwrite=True)
+        assert read_lines(out) == MERGED
 
 
 def test_rows_of_an_earlier_merge_stay_marked_and_are_not_shown_as_real(reviewed, tmp_path):
@@ -202,7 +198,8 @@ def test_rows_of_an_earlier_merge_stay_marked_and_are_not_shown_as_real(reviewed
 def test_a_column_that_only_shares_the_markers_name_is_kept(reviewed, tmp_path):
     table = [row | {"generated": value} for row, value in zip(REAL, [2020, "May", *[None] * 3])]
     mctg.review(reviewed(), table, out=tmp_path / "all.parquet", merged=True)
-    found = [(r["generated"], r["generated_by_mctg"]) for r in raw_rows(tmp_path / "all.parquet")]
+    rows = pyarrow.parquet.read_table(tmp_path / "all.parquet").to_pylist()
+    found = [(row["generated"], row["generated_by_mctg"]) for row in rows]
     assert found == [("2020", False), ("May", False), *[(None, False)] * 3, (None, True)]
 
 
@@ -210,7 +207,7 @@ def test_a_column_that_only_shares_the_markers_name_is_kept(reviewed, tmp_path):
 def test_long_ids_keep_every_digit(reviewed, tmp_path, ending, first):
     table = [row | {"id": first + i} for i, row in enumerate(REAL)]
     mctg.review(reviewed(), table, out=tmp_path / f"all{ending}", merged=True)
-    assert raw_rows(tmp_path / f"all{ending}")[0]["id"] == str(first)
+    assert read_with_others(tmp_path / f"all{ending}")[0]["id"] == str(first)
 
 
 def test_the_closest_cells_come_first(filled):
@@ -222,3 +219,13 @@ def test_the_closest_cells_come_first(filled):
     ]
     assert [label["differs"] for label in nearby[1]["labels"]] == [True, False]
     assert nearby[0]["texts"] == ["The plot made no sense."]
+
+
+def test_keep_all_keeps_the_undecided_rows_and_no_rejected_one(filled, real, cli):
+    file, out = filled("new.jsonl"), real.with_name("kept.jsonl")
+    decide(Session.open(file), 1, "reject")
+    assert cli("review", file, "--keep-all", "--out", real).status == 2
+    assert statuses(Session.open(file)).count("undecided") == 3
+    found = cli("review", file, "--keep-all", "--out", out, "--json").json
+    assert (found["kept"], found["rejected"], found["undecided"]) == (3, 1, 0)
+    assert read_lines(out) == [WRITTEN[0], *WRITTEN[2:]]

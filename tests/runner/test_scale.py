@@ -5,11 +5,13 @@ import resource
 import signal
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
 import mctg
 from mctg.core.storage import read_json_lines
+from mctg.runner.cluster import Cluster
 from tests.helpers import ROOT, flags, scores
 
 # On its third update it sends itself the signal in the file `signal`, once.
@@ -123,7 +125,7 @@ def cluster(monkeypatch):
     """Two nodes on loopback."""
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Makes Ray bind to loopback.
-    from ray.cluster_utils import Cluster
+    from ray import cluster_utils
 
     # Even with the dashboard and usage statistics off, this process would look for a cloud's
     # metadata service and report that they are off. Tasks do not need it.
@@ -135,7 +137,9 @@ def cluster(monkeypatch):
         "object_store_memory": 100 * 2**20,
         "node_ip_address": "127.0.0.1",
     }
-    cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
+    cluster = cluster_utils.Cluster(
+        initialize_head=True, head_node_args={**node, "include_dashboard": False}
+    )
     try:
         cluster.add_node(**node)
         yield cluster
@@ -151,6 +155,7 @@ def test_ray_survives_a_killed_worker_and_needs_no_shared_files(
     with pytest.raises(mctg.MctgError, match="No node of the cluster has"):
         bench(tmp_path / "gpu", ray=cluster.address, ray_gpus=1)
     record = RunFolder.record
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "driver"))  # The workers have another.
 
     def hide_the_plug_in(folder, plan):
         record(folder, plan)
@@ -165,3 +170,29 @@ def test_ray_survives_a_killed_worker_and_needs_no_shared_files(
     assert not (home / "signal").exists()
     assert results.jobs == {"ran": 12, "reused": 0, "failed": 0}
     assert scores(results) == plain
+    for folder in (tmp_path / "run").glob("jobs/train-*/generator"):
+        assert mctg.load_generator(folder).seen
+
+
+def fake_ray(monkeypatch, head, groups=None, init=None):
+    ray = Mock(**{"nodes.return_value": [{"Alive": True, "Resources": head}]})
+    ray.is_initialized.return_value, ray.init.side_effect = False, init
+    ray.exceptions.RayError = KeyError
+    config = groups and Mock(node_group_configs=[Mock(resources=r, max_count=n) for r, n in groups])
+    ray._private.state.state.get_cluster_config.return_value = config
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    return ray
+
+
+def test_a_ray_cluster_may_start_its_workers_on_demand(monkeypatch, caplog):
+    ray = fake_ray(monkeypatch, {"CPU": 2}, [({"CPU": 8, "GPU": 2}, 3)])
+    assert Cluster(None, "auto", None, 1).slots == 6
+    assert ray.remote.call_args.kwargs["num_gpus"] == 1
+    fake_ray(monkeypatch, {})
+    assert Cluster(None, "auto", 1, 1).slots > 1 and "no worker yet" in caplog.text
+
+
+def test_another_version_of_ray_is_a_mistake_with_a_fix(monkeypatch):
+    fake_ray(monkeypatch, {}, init=RuntimeError("Version mismatch:\n  Ray: 2.40"))
+    with pytest.raises(mctg.MctgError, match=r"Version mismatch: Ray: 2\.40.*same Ray"):
+        Cluster(None, "auto", None, 1)

@@ -6,6 +6,7 @@ import pytest
 
 import mctg
 from mctg.data.similar import NearDuplicates
+from mctg.filling.job import Job, Outcome
 from mctg.training.classifier import Classifier
 from mctg.workflows.filling import Filled
 from tests.helpers import flags
@@ -136,3 +137,42 @@ def test_near_duplicates_are_found_in_any_script():
         "ü",
     ]
     assert [known.add_if_new(text) for text in texts] == [False, False, True, False, True]
+
+
+def test_a_second_command_on_the_same_output_is_refused(frame, tiny, tmp_path, monkeypatch):
+    out, met = tmp_path / "new.csv", []
+
+    def run(job, corpus, grid, cells, folder):
+        with pytest.raises(mctg.MctgError, match="Another mctg command is writing"):
+            mctg.fill(frame, 1, out=out, overwrite=True, options=tiny)
+        for cell in cells.values():
+            cell.passed = ["A new row."]
+        if met:
+            out.write_text("another program's")
+        met.append(job)
+        return Outcome(None, False)
+
+    monkeypatch.setattr(Job, "run", run)
+    mctg.fill(frame, 1, out=out, options=tiny)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["new.csv", "new.csv.fill.json"]
+    out.unlink()
+    with pytest.raises(mctg.MctgError, match="already exists"):
+        mctg.fill(frame, 1, out=out, options=tiny)
+    assert out.read_text() == "another program's"
+
+
+def test_only_the_cells_that_can_exist_are_filled(tiny, caplog):
+    stops = {"quay": "ferry", "pier": "ferry", "mall": "bus", "zoo": "bus"}
+    rows = [{"text": f"Off at the {s} now.", "stop": s, "line": line} for s, line in stops.items()]
+
+    def cells(**more):
+        found = mctg.fill(rows, 3, options=tiny, dry_run=True, **more).cells
+        return {tuple(cell["attributes"].values()) for cell in found}
+
+    rows = mctg.load(rows, aspects=["stop", "line"])
+    assert cells() == set(stops.items()) and "Each stop in the table has just one" in caplog.text
+    assert cells(only=[{"line": "bus"}]) == {("mall", "bus"), ("zoo", "bus")}
+    assert cells(only=[{"line": "bus", "stop": "quay"}]) == {("quay", "bus")}
+    assert len(cells(cross=True)) == 8
+    found = mctg.inspect(rows)
+    assert (found["nested"], found["worth_collecting"]) == ([["stop", "line"]], [])

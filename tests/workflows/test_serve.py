@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 import mctg
-from tests.helpers import read_lines
+from tests.helpers import read_lines, write_lines
 
 ASKED = {"sentiment": "negative", "topic": "hotels", "tense": "past"}
 
@@ -128,4 +128,51 @@ def test_texts_are_copied_and_downloaded_and_a_bad_entry_is_explained(url, page,
         download.value.save_as(tmp_path / download.value.suggested_filename)
     assert read_lines(tmp_path / "texts.jsonl") == [{"text": text, **ASKED} for text in texts]
     with (tmp_path / "texts.csv").open(encoding="utf-8-sig", newline="") as file:
-        assert [row["text"] for row in csv.DictReader(file)] == [f"'{text}" for text in texts]
+        assert [row["text"] for row in csv.DictReader(file)] == [f"\t{text}" for text in texts]
+
+
+def status(url, path="/api/about", body=None, **headers):
+    request = urllib.request.Request(url + path, body, {k.title(): v for k, v in headers.items()})
+    try:
+        with urllib.request.urlopen(request, timeout=60) as reply:
+            return reply.status
+    except urllib.error.HTTPError as error:
+        return error.code
+
+
+@pytest.mark.parametrize("path", ["/api/generate", "/gradio_api/queue/join"])
+def test_another_site_is_refused(url, path):
+    body = json.dumps({"attributes": ASKED}).encode()
+    assert status(url, "/api/generate", body, origin=url) == 200
+    for headers in [
+        {"origin": "http://other.example"},
+        {"origin": "null"},
+        {"origin": "http://127.0.0.1:1"},
+        {"host": "other.example", "origin": "http://other.example"},
+        {"content-type": "text/plain"},
+    ]:
+        assert status(url, path, body, **headers) == 403
+    assert status(url, host="other.example") == 403
+
+
+@pytest.mark.parametrize("command", ["serve", "review"])
+def test_beyond_loopback_the_printed_token_is_needed(generator, page, command):
+    rows = [{"text": "A new row.", "mood": "glad", "generated": True}]
+    target = "g" if command == "serve" else write_lines(generator[1] / "new.jsonl", rows).name
+    arguments = [sys.executable, "-m", "mctg", command, target, "--host", "0.0.0.0", "--port", "0"]
+    with subprocess.Popen(arguments, cwd=generator[1], stderr=subprocess.PIPE, text=True) as server:
+        try:
+            printed = (re.search(r"0\.0\.0\.0:(\d+)/\?token=(\S+)", line) for line in server.stderr)
+            port, token = next(filter(None, printed)).groups()
+            url = f"http://127.0.0.1:{port}"
+            assert [status(url, path) for path in ("/", "/?token=", "/?token=%C3%A9")] == [403] * 3
+            assert status(url, "/", authorization=f"Bearer {token}", host="lab.example") == 200
+            assert status(url, f"/?token={token}", origin="http://other.example") == 403
+            page.goto(f"{url}/?token={token}")
+            if command == "serve":
+                page.get_by_role("button", name="Write").click(timeout=60_000)
+                expect(page.locator("#texts .sample")).to_have_count(4, timeout=30_000)
+            else:
+                expect(page.locator("#text")).to_have_text("A new row.")
+        finally:
+            server.kill()

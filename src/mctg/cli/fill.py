@@ -16,6 +16,7 @@ from mctg.cli.options import (
     Overwrite,
     Reading,
     Seed,
+    Trust,
     Tuning,
     pairs,
 )
@@ -68,6 +69,9 @@ def command(
         list[str] | None,
         Option(metavar="ASPECT=ATTRIBUTE[:WORDS]", help="An attribute that has no rows yet."),
     ] = None,
+    cross: Annotated[
+        bool, Option("--cross", help="Fill every cell, even where one aspect nests in another.")
+    ] = False,
     tries: Annotated[
         int | None,
         Option(
@@ -89,6 +93,7 @@ def command(
     preset: DefaultedPreset = None,
     seed: Seed = 0,
     device: Device = "auto",
+    trust: Trust = False,
     as_json: Json = False,
     reading: Reading,
     tuning: Tuning,
@@ -116,6 +121,8 @@ def command(
         rehearse=rehearse,
         max_requests=max_requests,
         max_total_tokens=max_total_tokens,
+        trust=trust,
+        cross=cross,
     )
     if not dry_run and (short := sum(cell["shortfall"] for cell in filled.cells)):
         spent = max(c["tried"] // (c["written"] + c["shortfall"]) for c in filled.cells)

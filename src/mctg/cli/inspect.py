@@ -1,3 +1,4 @@
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ from mctg.reporting.table import Table
 
 _LISTED = 12
 _DRAWN_CELLS = 1000
+_MOST_ACROSS = 12
 
 
 def command(
@@ -26,24 +28,29 @@ def command(
         return
     aspects = ", ".join(found["aspects"])
     say(f"{found['rows']:,} rows. Text: {found['text_column']}. Aspects: {aspects}.")
+    if found["generated_rows"]:
+        say(f"{found['generated_rows']:,} of them are model-written, and are never tested on.")
     if found["judge_rows"]:
         say(f"Another {found['judge_rows']:,} rows are for the judge.")
     if len(found["cells"]) <= _DRAWN_CELLS:
         print_table(_grid(found))
     say()
-    say("\n".join(_problems(found)) or "Every combination has text, and no problem was found.")
+    fine = "Every combination has text"
+    fine += ", but see the notes above." if found["doubts"] else ", and no problem was found."
+    say("\n".join(_problems(found)) or fine)
 
 
 def _grid(found: Mapping[str, Any]) -> Table:
-    """The last aspect runs across, and the others down."""
-    *down, across = found["aspects"]
-    columns, thin = found["aspects"][across], found["thin"]
-    rows = []
-    for start in range(0, len(found["cells"]), len(columns)):
-        cells = found["cells"][start : start + len(columns)]
-        counts = [f"{'thin ' * (c['attributes'] in thin)}{c['count'] or 'empty'}" for c in cells]
-        rows.append([*(cells[0]["attributes"][aspect] for aspect in down), *counts])
-    return Table(f"Rows in each cell, with {across} across", [*down, *columns], rows, len(down))
+    """The last aspect that fits runs across, and the others down."""
+    aspects, thin = found["aspects"], set(map(cell_name, found["thin"]))
+    across = next((a for a in reversed(aspects) if len(aspects[a]) <= _MOST_ACROSS), None)
+    down, counts = [aspect for aspect in aspects if aspect != across], defaultdict(list)
+    for cell in found["cells"]:
+        count = f"thin {cell['count']}" if cell_name(cell["attributes"]) in thin else cell["count"]
+        counts[tuple(cell["attributes"][aspect] for aspect in down)].append(str(count or "empty"))
+    title = f"Rows in each cell, with {across} across" if across else "Rows in each cell"
+    header = [*down, *(aspects[across] if across else ["rows"])]
+    return Table(title, header, [[*labels, *row] for labels, row in counts.items()], len(down))
 
 
 def _some(items: Sequence[str]) -> str:
@@ -62,7 +69,12 @@ def _problems(found: Mapping[str, Any]) -> list[str]:
             map(cell_name, found["worth_collecting"])
         ),
         "Confounded aspects, whose effects the rows cannot tell apart": [
-            " with ".join(pair) for pair in found["confounded"]
+            " with ".join(pair)
+            for pair in found["confounded"]
+            if pair not in found["nested"] and pair[::-1] not in found["nested"]
+        ],
+        "Nested aspects, whose other pairings `mctg fill` leaves empty": [
+            f"each {inner} has one {outer}" for inner, outer in found["nested"]
         ],
         "Thin": list(map(cell_name, found["thin"])),
         f"{found['duplicates']} row(s) repeat a text": [

@@ -25,7 +25,10 @@ DefaultedPreset = Annotated[
 ]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the --out file if it exists.")]
-Trust = Annotated[bool, Option("--trust", help="Let a hub generator run a plug-in or call an API.")]
+Trust = Annotated[
+    bool, Option("--trust", help="Let someone else's generator run its plug-in or call its server.")
+]
+Host = Annotated[str, Option(help="Beyond this machine, the address holds a token.")]
 Options = Annotated[
     list[str] | None,
     Option(
@@ -81,6 +84,9 @@ class Reading(FileReading):
     group: Annotated[str | None, _in("Data", "A column whose rows must stay together.")] = None
     describe: Annotated[
         list[str] | None, _in("Data", "Words for a label: topic=opener:hotels.")
+    ] = None
+    missing: Annotated[
+        list[str] | None, _in("Data", "A word for a missing value, such as NA. Repeatable.")
     ] = None
 
     def load(self, data: str) -> "mctg.Dataset":

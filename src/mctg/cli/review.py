@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import mctg
-from mctg.cli.options import Json, Overwrite, Reading
+from mctg.cli.options import Host, Json, Overwrite, Reading
 from mctg.cli.output import print_json, say
 from mctg.core.errors import MctgError
 
@@ -22,8 +22,11 @@ def command(
     merged: Annotated[
         bool, Option("--merged", help="Export the whole table with the kept rows.")
     ] = False,
+    keep_all: Annotated[
+        bool, Option("--keep-all", help="Keep every undecided row, and export.")
+    ] = False,
     overwrite: Overwrite = False,
-    host: Annotated[str, Option(help="Whoever can reach it can read and decide.")] = "127.0.0.1",
+    host: Host = "127.0.0.1",
     port: Annotated[int, Option(help="0 takes any free one.")] = 7861,
     as_json: Json = False,
     reading: Reading,
@@ -41,6 +44,7 @@ def command(
         text=reading.text,
         out=out,
         merged=merged,
+        keep_all=keep_all,
         overwrite=overwrite,
         host=host,
         port=port,

@@ -68,6 +68,8 @@ def command(
         if judge
         else "Pass --judge for accuracy."
     )
+    if scores["known_to_judge"]:
+        caption += f" {scores['known_to_judge']} more are left out: the judge trained on them."
     if reference is None:
         caption += " Pass --reference for naturalness."
     print_table(Table(f"{scores['texts']} texts", ["Measure", "Value"], rows, caption=caption))

@@ -6,10 +6,12 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from mctg.core.errors import MctgError
 
@@ -45,6 +47,36 @@ def check_new_file(path: Path, overwrite: bool = False) -> None:
     if path.exists() and not overwrite:
         raise MctgError(f"{path} already exists. Choose another name, or pass --overwrite.")
     check_writable(path)
+
+
+@contextmanager
+def claimed(path: Path | None, overwrite: bool = False) -> Iterator[None]:
+    """Hold a new file's name for as long as it takes to make, so that no other command gets it."""
+    if path is None:
+        yield
+        return
+    check_new_file(path, overwrite)
+    path.resolve().parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path.resolve().with_name(f".{path.resolve().name}.lock"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise MctgError(
+            f"Another mctg command is writing {path}. Wait for it, or give --out another name."
+        ) from None
+    try:
+        check_new_file(path, overwrite)
+        yield
+    finally:
+        with suppress(OSError):  # Windows does not delete an open file.
+            Path(lock.lock_file).unlink()
+        lock.release()
+
+
+def check_ending(path: Path, endings: Collection[str]) -> None:
+    if path.suffix.lower() not in endings:
+        listed = ", ".join(filter(None, endings))
+        raise MctgError(f"Cannot tell a format from {path}. End it with {listed}.")
 
 
 def check_new_folder(path: Path) -> None:

@@ -42,6 +42,10 @@ def _join(names: Sequence[str], labels: Sequence[str]) -> list[str]:
     return [least[part] for part in parts]
 
 
+def _if_any(marks: Sequence[bool]) -> tuple[bool, ...]:
+    return tuple(marks) if any(marks) else ()
+
+
 @dataclass(frozen=True, repr=False)
 class Corpus:
     """Texts with their combinations. Rows that share a group are never parted."""
@@ -52,6 +56,9 @@ class Corpus:
     groups: tuple[str, ...]
     group_labels: tuple[str, ...] = field(default=(), compare=False)
     """What the user's group column said of each row; empty if it said nothing."""
+    written: tuple[bool, ...] = ()
+    """Whether a model wrote each row; empty if it wrote none. Such rows may be trained on, but are
+    never test text, a reference, or an example of real text."""
 
     @classmethod
     def build(
@@ -60,12 +67,13 @@ class Corpus:
         texts: Sequence[str],
         combinations: Sequence[Combination],
         groups: Sequence[str] = (),
+        written: Sequence[bool] = (),
     ) -> "Corpus":
         """Join rows that repeat a text or share a non-empty entry of `groups`."""
         names = [digest(canonical(text)) for text in texts]
         labels = tuple(groups) if any(groups) else ()
         found = _join(names, labels) if labels else names
-        return cls(grid, tuple(texts), tuple(combinations), tuple(found), labels)
+        return cls(grid, tuple(texts), tuple(combinations), tuple(found), labels, _if_any(written))
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -85,7 +93,20 @@ class Corpus:
     @cached_property
     def digest(self) -> str:
         grid = (list(self.grid.aspects), self.grid.to_json())
-        return digest(grid, self.texts, self.combinations, self.groups)
+        marks = [self.written] if self.written else []
+        return digest(grid, self.texts, self.combinations, self.groups, *marks)
+
+    @property
+    def real(self) -> "Corpus":
+        """Without the rows that a model wrote."""
+        return self.take(i for i, w in enumerate(self.written) if not w) if self.written else self
+
+    def records(self, text: str = "text") -> list[dict[str, Any]]:
+        """The rows, with the marker of model-written ones if there are any."""
+        marker = "generated" if "generated" not in self.grid.aspects else "generated_by_mctg"
+        marks = [{marker: mark} for mark in self.written] or [{}] * len(self)
+        rows = zip(self.texts, self.combinations, marks)
+        return [{text: one, **self.grid.named(cell), **mark} for one, cell, mark in rows]
 
     def rows_by_combination(self) -> dict[Combination, list[int]]:
         rows: dict[Combination, list[int]] = {cell: [] for cell in self.cells}
@@ -101,6 +122,7 @@ class Corpus:
             combinations=tuple(self.combinations[i] for i in kept),
             groups=tuple(self.groups[i] for i in kept),
             group_labels=tuple(self.group_labels[i] for i in kept if self.group_labels),
+            written=_if_any([self.written[i] for i in kept if self.written]),
         )
 
     def only(self, combinations: Collection[Combination]) -> "Corpus":
@@ -109,10 +131,33 @@ class Corpus:
 
     def regrouped(self) -> "Corpus":
         """With groups made of these rows alone. Rows now gone may have joined or named some."""
-        return Corpus.build(self.grid, self.texts, self.combinations, self.group_labels)
+        return Corpus.build(
+            self.grid, self.texts, self.combinations, self.group_labels, self.written
+        )
 
     def divide(self, share: float, seed: int = 0) -> tuple["Corpus", "Corpus"]:
-        """(the rest, about `share` of each cell), by whole groups. No cell leaves the rest."""
+        """(the rest, about `share` of each cell's real rows), by whole groups. No cell leaves the
+        rest. Model-written rows stay in it too, unless they would give away a held-out group."""
+        held_out = self.real._held_out_groups(share, seed)
+        rest, others = self._apart(held_out)
+        return rest, others.real
+
+    def share_out(self, share: float) -> tuple["Corpus", "Corpus"]:
+        """The same for two parts that are both trained on, so each gets model-written rows too.
+        The real rows are divided as they would be without those."""
+        real = set(self.real.groups)
+        written = self.take(i for i, group in enumerate(self.groups) if group not in real)
+        return self._apart(
+            self.real._held_out_groups(share, 0) | written._held_out_groups(share, 0)
+        )
+
+    def _apart(self, groups: set[str]) -> tuple["Corpus", "Corpus"]:
+        return (
+            self.take(i for i, group in enumerate(self.groups) if group not in groups),
+            self.take(i for i, group in enumerate(self.groups) if group in groups),
+        )
+
+    def _held_out_groups(self, share: float, seed: int) -> set[str]:
         members: dict[str, Counter[Combination]] = defaultdict(Counter)
         for group, combination in zip(self.groups, self.combinations):
             members[group][combination] += 1
@@ -129,7 +174,4 @@ class Corpus:
             if need > 0 and all(taken[c] + n < self.counts[c] for c, n in cells.items()):
                 held_out.add(group)
                 taken.update(cells)
-        return (
-            self.take(i for i, group in enumerate(self.groups) if group not in held_out),
-            self.take(i for i, group in enumerate(self.groups) if group in held_out),
-        )
+        return held_out

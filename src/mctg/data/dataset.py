@@ -1,37 +1,38 @@
 """A data set: its labelled text, the part kept for the judge, and any splits it brings."""
 
 import os
-import zipfile
-import zlib
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib import resources
 from itertools import compress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from mctg.core.errors import MctgError
 from mctg.core.grid import Combination, Grid, match_name
 from mctg.core.progress import log
-from mctg.data.columns import Columns, choose_columns
+from mctg.data.cells import Missing
+from mctg.data.columns import Columns, choose_columns, unsaved_formulas, written_rows
 from mctg.data.corpus import Corpus, canonical
-from mctg.data.decoding import decode
+from mctg.data.export import Export
 from mctg.data.files import (
-    FileOptions,
-    is_saved_dataset,
-    open_zip,
-    parse_table,
-    read_bytes,
+    COMPRESSIONS,
+    GENERATOR_FILE,
+    JUDGE_FILE,
+    SAMPLE,
+    SPLIT_FILE,
+    is_bundle,
+    parts_of,
+    read_part,
     read_table,
 )
-from mctg.data.labels import list_among, spellings, written_forms
+from mctg.data.labels import doubtful_words, list_among, spellings
 from mctg.data.records import json_lines
-from mctg.data.table import Table, from_records
+from mctg.data.source import FileOptions, Source
+from mctg.data.table import Table
 
 JUDGE_SHARE = 0.4
-_GENERATOR_FILE, _JUDGE_FILE, _SPLIT_FILE = "gen.jsonl", "cls.jsonl", "unseen.jsonl"
-_LAYOUT = (_GENERATOR_FILE, _JUDGE_FILE, _SPLIT_FILE)
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,17 @@ class Dataset:
     split_records: Sequence[Any] = field(default=(), repr=False)
     skipped_rows: int = 0
     notes: Sequence[str] = ()
-    written_as: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
-    """Each attribute as the table mostly has it, which may be a number."""
+    doubts: Sequence[str] = ()
+    """The notes that only the user can settle."""
+    source: Any = field(default=None, repr=False, compare=False)
     file_options: FileOptions = field(default_factory=FileOptions, repr=False)
+
+    def export(self) -> Export:
+        """The table's own rows, read again as they are."""
+        table = read_table(self.source, self.file_options, exact=True)
+        roles = (self.columns.text, *self.columns.aspects)
+        text, *aspects = (match_name(f"column of {table.source}", n, table.columns) for n in roles)
+        return Export(table, text, aspects)
 
     @property
     def grid(self) -> Grid:
@@ -66,7 +75,7 @@ class Dataset:
     @cached_property
     def _parts(self) -> tuple[Corpus, Corpus]:
         if self.judge_file is None:
-            return self.corpus.divide(JUDGE_SHARE)
+            return self.corpus.share_out(JUDGE_SHARE)
         known, texts = set(map(canonical, self.corpus.texts)), self.judge_file.texts
         apart = (row for row, text in enumerate(texts) if canonical(text) not in known)
         return self.corpus, self.judge_file.take(apart)
@@ -84,8 +93,8 @@ class Dataset:
             return None
         count, total = len(self.judge_file) - len(self.judge_text), len(self.judge_file)
         return (
-            f"{self.name}: {count} of the {total} texts in {_JUDGE_FILE} are also in "
-            f"{_GENERATOR_FILE}. They are kept out of the judge's text, so that it never trains on "
+            f"{self.name}: {count} of the {total} texts in {JUDGE_FILE} are also in "
+            f"{GENERATOR_FILE}. They are kept out of the judge's text, so that it never trains on "
             "what a generator trained on."
         )
 
@@ -101,25 +110,22 @@ def load(
     encoding: str | None = None,
     delimiter: str | None = None,
     header: int | None = None,
+    missing: Sequence[str] | None = None,
 ) -> Dataset:
     """Read labelled text from a table file, a folder or zip in the paper's layout, a frame, or
     `"sample"`, the model-written corpus that ships with mctg.
 
     `text`, `aspects` and `group` name columns where they cannot be told. `describe` gives
     obscure labels words, as in `{"topic": {"opener": "hotels"}}`. `sheet` names a sheet or a
-    split, and `header` is the number of the header's row, or 0 if there is none.
+    split, `header` is the number of the header's row, or 0 if there is none, and `missing` lists
+    words that stand for a missing value, such as `NA`.
     """
-    options = FileOptions(sheet, encoding, delimiter, header)
-    path = None
-    splits: list[Any] = []
-    if not isinstance(data, str | os.PathLike):
-        name, tables = "table", [read_table(data, options)]
-    elif data == "sample":
-        name, tables = "sample", [_sample()]
-    else:
-        path = Path(data).expanduser().resolve()
-        name = path.name if path.is_dir() else path.stem
-        tables, splits = _read_path(Path(data).expanduser(), options)
+    options = file_options(sheet, encoding, delimiter, header, missing)
+    in_file = isinstance(data, str | os.PathLike)
+    path = Path(data).expanduser().resolve() if in_file and data != SAMPLE else None
+    parts = parts_of(path) if path and is_bundle(path) else {}
+    tables = [read_table(data, options)]
+    tables += [read_table(data, options, part=JUDGE_FILE)] if JUDGE_FILE in parts else []
     columns = choose_columns(
         tables[0], text, [aspects] if isinstance(aspects, str) else aspects, group
     )
@@ -127,19 +133,72 @@ def load(
     corpora, skipped = _corpora(tables, columns, describe or {}, notes)
     if columns.ignored:
         notes.append(
-            f"Took {columns.text!r} as the text and {', '.join(columns.aspects)} as aspects; "
-            f"ignored {', '.join(columns.ignored)}. Change that with --text, --aspect, --group."
+            f"Took {columns.text!r} as the text and {_some(columns.aspects)} as aspects; "
+            f"ignored {_some(columns.ignored)}. Change that with --text, --aspect, --group."
         )
     if skipped:
-        notes.append(f"Skipped {skipped} row(s) that lack a text or a label.")
-    for note in notes:
+        notes.append(
+            f"Skipped {skipped} row(s) that lack a text or a label.{_markers(tables[0], columns)}"
+        )
+    doubts = _doubts(tables[0], columns, options)
+    for note in [*notes, *doubts]:
         log.warning(note)
-    grid = corpora[0].grid
-    written = {a: written_forms(tables[0].columns[a], names) for a, names in grid.aspects.items()}
-    judge_file = corpora[1] if len(corpora) > 1 else None
     return Dataset(
-        name, corpora[0], columns, path, judge_file, splits, skipped, notes, written, options
+        _name(path) if path else SAMPLE if in_file else "table",
+        corpora[0],
+        columns,
+        path,
+        corpora[1] if len(corpora) > 1 else None,
+        _split_records(path) if path and SPLIT_FILE in parts else [],
+        skipped,
+        [*notes, *doubts],
+        doubts,
+        Path(data).expanduser().absolute() if path else data,
+        options,
     )
+
+
+def file_options(
+    sheet: str | None,
+    encoding: str | None,
+    delimiter: str | None,
+    header: int | None,
+    missing: Sequence[str] | None,
+) -> FileOptions:
+    words = (missing,) if isinstance(missing, str) else tuple(missing or ())
+    return FileOptions(sheet, encoding, delimiter, header, words or None)
+
+
+def _name(path: Path) -> str:
+    path = path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
+    return path.name if path.is_dir() else path.stem
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:40]) + (f" and {len(names) - 40:,} more" if len(names) > 40 else "")
+
+
+def _markers(table: Table, columns: Columns) -> str:
+    cells = (cell for name in (columns.text, *columns.aspects) for cell in table.columns[name])
+    counts = Counter(cell.value for cell in cells if isinstance(cell, Missing))
+    listed = ", ".join(f"{marker} ({count})" for marker, count in counts.most_common())
+    return f" These stand for a missing value: {listed}." if counts else ""
+
+
+def _doubts(table: Table, columns: Columns, options: FileOptions) -> list[str]:
+    doubts = [
+        f"Took {word} in the column {aspect!r} as a label. If it stands for a missing value, pass "
+        f"--missing '{word}'."
+        for aspect in (columns.aspects if options.missing is None else ())
+        for word in doubtful_words(table.columns[aspect])
+    ]
+    if columns.passed_over:
+        doubts.append(
+            f"The values of {_some(columns.passed_over)} repeat, so they may be labels too. If so, "
+            "name every aspect with --aspect."
+        )
+    formulas = unsaved_formulas(table, columns.ignored)
+    return [*doubts, formulas] if formulas else doubts
 
 
 def as_dataset(data: Any) -> Dataset:
@@ -186,7 +245,9 @@ def _corpora(
         }
         grid = corpora[0].grid if corpora else Grid(found).describe(describe)
         _check_attributes(table.source, found, grid)
-        corpora.append(Corpus.build(grid, texts, tuple(filter(None, combinations)), kept))
+        roles = (columns.text, columns.group, *columns.aspects)
+        written = list(compress(written_rows(table, roles), combinations))
+        corpora.append(Corpus.build(grid, texts, tuple(filter(None, combinations)), kept, written))
     return corpora, skipped
 
 
@@ -195,7 +256,7 @@ def _check_attributes(source: str, found: Mapping[str, tuple[str, ...]], grid: G
         if names != grid.aspects[aspect]:
             odd = sorted(set(names) ^ set(grid.aspects[aspect]))
             raise MctgError(
-                f"{aspect}={odd[0]} is in only one of {_GENERATOR_FILE} and {source}. The two "
+                f"{aspect}={odd[0]} is in only one of {GENERATOR_FILE} and {source}. The two "
                 "files need the same attributes."
             )
         if len(names) < 2:
@@ -205,44 +266,7 @@ def _check_attributes(source: str, found: Mapping[str, tuple[str, ...]], grid: G
             )
 
 
-def _read_path(path: Path, options: FileOptions) -> tuple[list[Table], list[Any]]:
-    """The generator's table, then the judge's if there is one; and the split file's records."""
-    if path.is_dir() and not is_saved_dataset(path):
-        files = {name: read_bytes(path / name) for name in _LAYOUT if (path / name).exists()}
-    elif path.suffix.lower() == ".zip" and path.is_file():
-        files = _unzip(path)
-    else:
-        return [read_table(path, options)], []
-    if _GENERATOR_FILE not in files:
-        raise MctgError(
-            f"{path} has no {_GENERATOR_FILE}, so it is not in the paper's layout. Name a folder "
-            "that has one, or a table file."
-        )
-    tables = [parse_table(str(path / n), files.pop(n), options) for n in _LAYOUT[:2] if n in files]
-    splits = decode(str(path / _SPLIT_FILE), files.get(_SPLIT_FILE, b""), None, [])
-    return tables, list(json_lines(splits))
-
-
-def _unzip(path: Path) -> dict[str, bytes]:
-    with open_zip(str(path), path) as archive:
-        members = {PurePosixPath(name): name for name in archive.namelist()}
-        folders = [member.parent for member in members if member.name == _GENERATOR_FILE]
-        if len(folders) > 1:
-            raise MctgError(
-                f"{path} holds several data sets: {', '.join(map(str, folders))}. Unpack it and "
-                "name their folders."
-            )
-        wanted = [folder / name for folder in folders for name in _LAYOUT]
-        try:
-            return {m.name: archive.read(members[m]) for m in wanted if m in members}
-        except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
-            raise MctgError(f"Cannot unpack {path}: {error}. Unpack it by hand.") from error
-
-
-def _sample() -> Table:
-    records = []
-    for file in sorted((resources.files("mctg.data") / "sample").iterdir(), key=lambda f: f.name):
-        if file.name.endswith(".txt"):
-            labels = dict(zip(("sentiment", "topic", "tense"), file.name[:-4].split("-")))
-            records += [{"text": line, **labels} for line in file.read_text("utf-8").splitlines()]
-    return from_records("the sample corpus", records)
+def _split_records(path: Path) -> list[Any]:
+    source = Source(str(path), FileOptions(), exact=False)
+    raw = read_part(source, path, SPLIT_FILE)
+    return list(json_lines(source.decode(raw)))

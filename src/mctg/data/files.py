@@ -1,157 +1,204 @@
-"""Read a table from a file of any supported format, a saved Hugging Face data set, or a frame."""
+"""The one way in: a file of any format, a saved Hugging Face data set or a frame gives a table."""
 
+import bz2
+import gzip
 import io
-import itertools
 import json
+import lzma
 import os
 import zipfile
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
-from pathlib import Path
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from importlib import resources
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from mctg.core.errors import MctgError
 from mctg.core.grid import match_name
-from mctg.data.decoding import decode
-from mctg.data.delimited import delimited_rows
-from mctg.data.records import Names, column_records, json_records
-from mctg.data.table import Table, from_records, from_rows
-from mctg.data.workbook import sheet_rows
+from mctg.data.delimited import read_delimited
+from mctg.data.records import column_records, read_json
+from mctg.data.source import FileOptions, Source, read_bytes
+from mctg.data.table import Table, tabulate
 
-MAX_BYTES = 2**30
 ENDINGS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
+SAMPLE = "sample"
+GENERATOR_FILE, JUDGE_FILE, SPLIT_FILE = "gen.jsonl", "cls.jsonl", "unseen.jsonl"
+"""The paper's layout."""
+
 _SHARD_LIST, _SPLIT_LIST = "state.json", "dataset_dict.json"
 
 
-@dataclass(frozen=True)
-class FileOptions:
-    """What a user can say about a file that cannot be told from it."""
+def _open_zstandard(file: io.BytesIO) -> Any:
+    import pyarrow
 
-    sheet: str | None = None
-    encoding: str | None = None
-    delimiter: str | None = None
-    header: int | None = None
+    return pyarrow.CompressedInputStream(file, "zstd")
 
 
-def check_size(source: str, size: int) -> None:
-    if size > MAX_BYTES:
-        raise MctgError(
-            f"{source} holds {size / 2**30:.1f} GiB of data; the limit is "
-            f"{MAX_BYTES / 2**30:g} GiB. Use a sample of its rows."
-        )
+COMPRESSIONS: dict[str, Callable[[io.BytesIO], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": _open_zstandard,
+}
 
 
-def open_zip(source: str, file: Path | io.BytesIO) -> zipfile.ZipFile:
-    """Open an archive, having checked what it unpacks to."""
-    try:
-        archive = zipfile.ZipFile(file)
-    except zipfile.BadZipFile as error:
-        raise MctgError(f"{source} is truncated or not of its type. Save it again.") from error
-    check_size(f"{source}, unpacked,", sum(member.file_size for member in archive.infolist()))
-    return archive
-
-
-def read_bytes(path: Path) -> bytes:
-    if not path.is_file():
-        raise MctgError(f"There is no file {path}. Check the path.")
-    check_size(str(path), path.stat().st_size)
-    return path.read_bytes()
-
-
-def is_saved_dataset(path: Path) -> bool:
-    """Whether a folder was written by `save_to_disk` of the `datasets` library."""
-    return (path / _SHARD_LIST).is_file() or (path / _SPLIT_LIST).is_file()
-
-
-def read_table(data: Any, options: FileOptions) -> Table:
-    if not isinstance(data, str | os.PathLike):
-        return _frame(data, options, [])
-    path = Path(data).expanduser()
-    if is_saved_dataset(path):
-        return _saved_dataset(path, options.sheet)
-    return parse_table(str(path), read_bytes(path), options)
-
-
-def parse_table(source: str, raw: bytes, options: FileOptions) -> Table:
-    """The table in `raw`, whose format is told by the ending of `source`."""
-    ending = Path(source).suffix.lower()
-    notes: list[str] = []
-    if ending not in ENDINGS:
-        raise MctgError(f"Cannot tell the format of {source}. Save it as {', '.join(ENDINGS)}.")
-    if ending == ".parquet":
-        from mctg.data.arrow import open_parquet
-
-        size, records = open_parquet(source, raw)
-        check_size(f"{source}, unpacked,", size)
-        return from_records(source, records)
-    if ending == ".xlsx":
-        open_zip(source, io.BytesIO(raw)).close()
-        rows = sheet_rows(source, raw, options.sheet, notes)
-        return from_rows(source, rows, notes, options.header)
-    lines = decode(source, raw, options.encoding, notes)
-    if "json" in ending:
-        return _records_or_rows(source, json_records(lines), options, notes)
-    return from_rows(source, delimited_rows(lines, options.delimiter, notes), notes, options.header)
-
-
-def _records_or_rows(
-    source: str, items: Iterator[Any], options: FileOptions, notes: list[str]
+def read_table(
+    data: Any, options: FileOptions, exact: bool = False, part: str = GENERATOR_FILE
 ) -> Table:
-    first = list(itertools.islice(items, 1))
-    items = itertools.chain(first, items)
-    if first and isinstance(first[0], list | tuple):
-        rows = (item if isinstance(item, list | tuple) else [item] for item in items)
-        return from_rows(source, rows, notes, options.header, isinstance(first[0], Names))
-    return from_records(source, items, notes)
+    """With `exact`, the table keeps its rows as the user has them. `part` is the file to read of a
+    folder or zip in the paper's layout."""
+    source = Source("the table", options, exact)
+    if not isinstance(data, str | os.PathLike):
+        return tabulate(source, _frame(source, data))
+    if data == SAMPLE:
+        source.name = "the sample corpus"
+        return tabulate(source, _sample())
+    path = Path(data).expanduser()
+    source.name = str(path)
+    if _is_saved_dataset(path):
+        return tabulate(source, _saved_dataset(source, path))
+    raw = read_part(source, path, part) if is_bundle(path) else read_bytes(path)
+    return tabulate(source, _file(source, raw))
 
 
-def _frame(frame: Any, options: FileOptions, notes: list[str]) -> Table:
-    source = "the table"
+def is_bundle(path: Path) -> bool:
+    """Whether a path is a folder or a zip, either of which may have the paper's layout."""
+    return not _is_saved_dataset(path) if path.is_dir() else path.suffix.lower() == ".zip"
+
+
+def parts_of(path: Path) -> dict[str, str]:
+    """The place within a bundle of each file of the layout. A zip of one table has just that."""
+    layout = (GENERATOR_FILE, JUDGE_FILE, SPLIT_FILE)
+    if path.is_dir():
+        found = {name: name for name in layout if (path / name).exists()}
+    else:
+        with Source(str(path), FileOptions(), False).open_zip(read_bytes(path)) as archive:
+            members = list(map(PurePosixPath, archive.namelist()))
+        folders = [member.parent for member in members if member.name == GENERATOR_FILE]
+        if len(folders) > 1:
+            raise MctgError(
+                f"{path} holds several data sets: {', '.join(map(str, folders))}. Unpack it and "
+                "name their folders."
+            )
+        found = {n: str(f / n) for f in folders for n in layout if f / n in members}
+        tables = [m for m in members if m.suffix.lower() in ENDINGS and m.name[0] != "."]
+        if not found and len(tables) == 1:
+            return {GENERATOR_FILE: str(tables[0])}
+    if GENERATOR_FILE not in found:
+        raise MctgError(
+            f"{path} has no {GENERATOR_FILE}, so it is not in the paper's layout. Name a folder "
+            "that has one, or a single table file."
+        )
+    return found
+
+
+def read_part(source: Source, path: Path, part: str) -> bytes:
+    place = parts_of(path)[part]
+    source.name = str(path / place)
+    if path.is_dir():
+        return read_bytes(path / place)
+    with source.open_zip(read_bytes(path)) as archive:
+        try:
+            return archive.read(place)
+        except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, KeyError) as error:
+            raise MctgError(f"Cannot unpack {path}: {error}. Unpack it by hand.") from error
+
+
+def _file(source: Source, raw: bytes) -> Iterator[Any]:
+    """The format is told by the name's ending."""
+    name = Path(source.name.lower())
+    if name.suffix in COMPRESSIONS:
+        raw, name = _unpacked(source, raw, name.suffix), name.with_suffix("")
+    source.dialect.ending = name.suffix
+    if name.suffix not in ENDINGS:
+        raise MctgError(
+            f"Cannot tell the format of {source.name}. Save it as {', '.join(ENDINGS)}."
+        )
+    # These two libraries are slow to import.
+    if name.suffix == ".parquet":
+        from mctg.data.arrow import read_parquet
+
+        return read_parquet(source, raw)
+    if name.suffix == ".xlsx":
+        from mctg.data.workbook import read_workbook
+
+        return read_workbook(source, raw)
+    return read_json(source, raw) if "json" in name.suffix else read_delimited(source, raw)
+
+
+def _unpacked(source: Source, raw: bytes, ending: str) -> bytes:
+    source.limit_growth(len(raw))
+    try:
+        with COMPRESSIONS[ending](io.BytesIO(raw)) as file:
+            unpacked: bytes = file.read(source.limit + 1)
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise MctgError(f"Cannot unpack {source.name}: {error}. Save it again.") from error
+    source.check_unpacked(len(unpacked))
+    return unpacked
+
+
+def _frame(source: Source, frame: Any) -> Iterator[Any]:
     if isinstance(frame, Mapping):
         if frame and all(hasattr(value, "features") for value in frame.values()):
-            return _frame(frame[_split(source, frame, options.sheet, notes)], options, notes)
-        return from_records(source, column_records(source, frame))
+            return _frame(source, frame[_split(source, frame)])
+        return column_records(source.name, frame)
     if isinstance(frame, list | tuple):
-        return _records_or_rows(source, iter(frame), options, notes)
+        return iter(frame)
     if hasattr(frame, "itertuples"):
+        if source.exact and any(frame.index.names) and not {*frame.index.names} & {*frame.columns}:
+            frame = frame.reset_index()  # An index that has a name holds the user's own values.
         names, rows = list(frame.columns), frame.itertuples(index=False, name=None)
         if any(isinstance(value, dict) for value in frame.head(100).to_numpy().flat):
-            return from_records(source, (dict(zip(names, row)) for row in rows))
-        return from_rows(source, itertools.chain([names], rows), notes, options.header, named=True)
+            return (dict(zip(names, row)) for row in rows)
+        source.has_header = True
+        return (row for part in ([names], rows) for row in part)
     if hasattr(frame, "iter_rows") and hasattr(frame, "to_dicts"):
-        return from_records(source, frame.iter_rows(named=True))
+        return (row for row in frame.iter_rows(named=True))
     if hasattr(frame, "features") and hasattr(frame, "to_list"):
-        from mctg.data.arrow import dataset_records
+        from mctg.data.arrow import read_dataset
 
-        return from_records(source, dataset_records(source, frame), notes)
+        return read_dataset(source, frame)
     raise MctgError(
         f"Cannot read a {type(frame).__name__} as data. Pass a path, a pandas or polars frame, "
         "a datasets.Dataset or a list of dicts."
     )
 
 
-def _saved_dataset(folder: Path, split: str | None) -> Table:
-    from mctg.data.arrow import stream_records
+def _is_saved_dataset(path: Path) -> bool:
+    """Whether a folder was written by `save_to_disk` of the `datasets` library."""
+    return (path / _SHARD_LIST).is_file() or (path / _SPLIT_LIST).is_file()
 
-    notes: list[str] = []
+
+def _saved_dataset(source: Source, folder: Path) -> Iterator[Any]:
+    from mctg.data.arrow import read_shards
+
     try:
         if (folder / _SPLIT_LIST).is_file():
-            splits = json.loads(read_bytes(folder / _SPLIT_LIST))["splits"]
-            folder /= _split(str(folder), splits, split, notes)
+            folder /= _split(source, json.loads(read_bytes(folder / _SPLIT_LIST))["splits"])
         listed = json.loads(read_bytes(folder / _SHARD_LIST))["_data_files"]
         shards = [folder / shard["filename"] for shard in listed]
-        check_size(str(folder), sum(shard.stat().st_size for shard in shards))
+        source.check_unpacked(sum(shard.stat().st_size for shard in shards))
     except (ValueError, KeyError, TypeError, OSError) as error:
         raise MctgError(f"{folder} is not a whole saved data set. Save it again.") from error
-    return from_records(str(folder), stream_records(str(folder), map(read_bytes, shards)), notes)
+    return read_shards(source, map(read_bytes, shards))
 
 
-def _split(source: str, splits: Collection[str], given: str | None, notes: list[str]) -> str:
+def _split(source: Source, splits: Collection[str]) -> str:
+    given = source.options.sheet
     if len(splits) > 1 and given is None and "train" not in splits:
-        raise MctgError(f"{source} has several splits: {', '.join(splits)}. Pass --sheet NAME.")
+        raise MctgError(
+            f"{source.name} has several splits: {', '.join(splits)}. Pass --sheet NAME."
+        )
     name = match_name("split", given or ("train" if "train" in splits else min(splits)), splits)
     if others := [other for other in splits if other != name]:
-        notes.append(
+        source.notes.append(
             f"Read the split {name!r}, and left out {', '.join(others)}. Change that with --sheet."
         )
     return name
+
+
+def _sample() -> Iterator[dict[str, str]]:
+    for file in sorted((resources.files("mctg.data") / SAMPLE).iterdir(), key=lambda f: f.name):
+        if file.name.endswith(".txt"):
+            labels = dict(zip(("sentiment", "topic", "tense"), file.name[:-4].split("-")))
+            yield from ({"text": line, **labels} for line in file.read_text("utf-8").splitlines())

@@ -6,9 +6,10 @@ from typing import Any
 from mctg.core.errors import MctgError
 from mctg.core.grid import Grid, match_name
 from mctg.core.progress import log
-from mctg.data.columns import find_text_column
-from mctg.data.files import FileOptions, read_table
-from mctg.data.labels import attribute_key
+from mctg.data.columns import find_text_column, written_rows
+from mctg.data.files import read_table
+from mctg.data.labels import attribute_key, spellings
+from mctg.data.source import FileOptions
 
 
 def read_generated(
@@ -17,15 +18,19 @@ def read_generated(
     options: FileOptions,
     text: str | None = None,
     aspects: Sequence[str] = (),
+    real: bool = False,
 ) -> tuple[list[str], list[dict[str, str]]]:
     """Every text exactly as written, and its attributes for those aspects of `grid` it names.
 
-    If `aspects` are given, the others are left out.
+    If `aspects` are given, the others are left out. With `real`, there is no grid, and texts that
+    are marked as model-written are left out.
     """
     table = read_table(source, options)
     named = [name for name in table.columns if name.casefold() == "text"]
     text = find_text_column(table, text or next(iter(named), None))
     texts = table.columns[text]
+    if real and (marks := written_rows(table, [text])):
+        texts = [one for one, written in zip(texts, marks) if not written]
     for note in table.notes:
         log.warning(note)
     attributes: list[dict[str, str]] = [{} for _ in texts]
@@ -51,7 +56,10 @@ def read_generated(
     for aspect, header in columns.items():
         if not any(table.columns[header]):  # The aspect was left open in every text.
             continue
-        known = {attribute_key(name): name for name in grid.aspects[aspect]}
+        spelt = spellings([*grid.aspects[aspect], *table.columns[header]])
+        same = {spelt[name]: name for name in grid.aspects[aspect]}
+        known = {attribute_key(label): same[name] for label, name in spelt.items() if name in same}
+        known |= {attribute_key(name): name for name in grid.aspects[aspect]}
         for row, label in enumerate(table.columns[header]):
             if attribute_key(label) not in known:
                 raise MctgError(
@@ -63,13 +71,17 @@ def read_generated(
 
 
 def read_beside(
-    source: Any, grid: Grid | None, options: FileOptions, text: str | None = None
+    source: Any,
+    grid: Grid | None,
+    options: FileOptions,
+    text: str | None = None,
+    real: bool = False,
 ) -> tuple[list[str], list[dict[str, str]]]:
     """Read a command's second file. The flags describe its first, and could garble this one, so
     they apply only if it cannot be read without them."""
     try:
-        return read_generated(source, grid, FileOptions())
+        return read_generated(source, grid, FileOptions(), real=real)
     except MctgError:
         if options == FileOptions() and text is None:
             raise
-    return read_generated(source, grid, options, text)
+    return read_generated(source, grid, options, text, real=real)

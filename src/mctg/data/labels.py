@@ -3,12 +3,17 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
+from decimal import Decimal
 
-from mctg.data.cells import NotText, Typed, is_list
+from mctg.data.cells import NotText, is_list
 
 _SEPARATOR = re.compile(r"\s*[|;]\s*|, |(?<=\D),(?=\D)")
 _FULL_STOP = re.compile(r"(?<=[^\W\d])\.$")
+# A leading zero makes a code, such as 007.
+_NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)([.,]\d+)?|\.\d+)(e[+-]?\d{1,3})?", re.ASCII)
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+_MAY_BE_MISSING = {"NA", "N/A", "n/a", "NULL", "Null", "null", "None", "nan", "nil", "?", "."}
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""")
 
 
@@ -34,8 +39,31 @@ def spellings(labels: Iterable[str]) -> dict[str, str]:
     for label, count in counts.items():
         whole_number = re.fullmatch(r"-?\d+", label_key(label))
         tidy[label_key(label) if whole_number else _tidy(label)] += count
-    best = {attribute_key(name): name for name in sorted(tidy, key=lambda n: (tidy[n], n))}
-    return {label: best[key] for label in counts if (key := attribute_key(label))}
+    numbers = _numbers(set(map(attribute_key, tidy)))
+
+    def key(label: str) -> object:
+        return numbers.get(attribute_key(label), attribute_key(label))
+
+    best = {key(n): n for n in sorted(tidy, key=lambda n: (n.lstrip("-").isdecimal(), tidy[n], n))}
+    return {label: best[key(label)] for label in counts if attribute_key(label)}
+
+
+def _numbers(keys: Set[str]) -> dict[str, Decimal]:
+    """The value of each label that is a number. The other labels settle whether `1.000` is a
+    thousand, and whether `3.10` comes after `3.9`, as a version or a heading does."""
+    large = any(re.fullmatch(r"-?[1-9]\d+", key) for key in keys)
+    values = {}
+    for key in filter(_NUMBER.fullmatch, keys):
+        if large and _THOUSANDS.fullmatch(key):
+            values[key] = Decimal(re.sub("[.,]", "", key))
+        elif not (re.fullmatch(r"[1-9]\d*\.10", key) and f"{key[:-2]}9" in keys):
+            values[key] = Decimal(key.replace(",", "."))
+    return values
+
+
+def doubtful_words(labels: Iterable[str]) -> list[str]:
+    """The labels that some tools write for a missing value, and that others mean."""
+    return sorted(_MAY_BE_MISSING.intersection(label.strip() for label in set(labels)))
 
 
 def list_among(spelt: Mapping[str, str]) -> str | None:
@@ -47,13 +75,6 @@ def list_among(spelt: Mapping[str, str]) -> str | None:
         if len(items) > 1 and ("|" in name or reordered or keys.issuperset(items)):
             return name
     return None
-
-
-def written_forms(labels: Iterable[str], attributes: Iterable[str]) -> dict[str, object]:
-    """For each attribute, the commonest cell that stands for it, with its own type."""
-    cells = {attribute_key(cell): cell for cell, _ in reversed(Counter(labels).most_common())}
-    found = {attribute: cells[attribute_key(attribute)] for attribute in attributes}
-    return {a: cell.value if isinstance(cell, Typed) else cell.strip() for a, cell in found.items()}
 
 
 def _tidy(label: str) -> str:

@@ -1,28 +1,29 @@
-"""The records of a JSON or JSON lines file, in any layout that pandas writes."""
+"""JSON and JSON lines: the records of a file, in any layout that pandas writes."""
 
 import itertools
 import json
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from mctg.core.errors import MctgError
-from mctg.data.cells import TEXT_NAMES, cell_text
-from mctg.data.decoding import Lines
+from mctg.data.cells import TEXT_NAMES
+from mctg.data.source import Lines, Source
 
 _NOT_SPACE = re.compile(r"\S")
-
-
-class Names(list[Any]):
-    """A row that is known to be the header."""
+_LONGEST_LABEL = 40
 
 
 def json_lines(lines: Lines) -> Iterator[Any]:
-    return (_parse(lines.source, line.rstrip(), n) for n, line in enumerate(lines) if line.strip())
+    # Where files were joined, each may have begun with a byte-order mark.
+    stripped = (line.lstrip("\ufeff").rstrip() for line in lines)
+    return (_parse(lines.source, line, n) for n, line in enumerate(stripped) if line)
 
 
-def json_records(lines: Lines) -> Iterator[Any]:
+def read_json(source: Source, raw: bytes) -> Iterator[Any]:
     """Objects, or else lists of cells with the header among them."""
+    lines = source.decode(raw)
     opening = next(filter(str.strip, lines.pieces()), "").lstrip()
     if not opening or _has_value_a_line(lines):
         return json_lines(lines)
@@ -33,7 +34,8 @@ def json_records(lines: Lines) -> Iterator[Any]:
         return iter([content])
     lists = [value for value in content.values() if isinstance(value, list)]
     if len(lists) == len(content) and content.keys() - {"index"} == {"columns", "data"}:
-        return itertools.chain([Names(content["columns"])], content["data"])  # pandas' split
+        source.has_header = True  # pandas' split
+        return itertools.chain([content["columns"]], content["data"])
     records = [value for value in lists if value and isinstance(value[0], dict)]
     if len(records) < len(lists) == len(content) and (
         not records or len(set(map(len, lists))) == 1
@@ -65,7 +67,7 @@ def _has_value_a_line(lines: Lines) -> bool:
     last, ended = "", False
     for piece in lines.pieces():
         if ended and piece.strip():
-            return last in "}]" and piece.lstrip()[0] in "{["
+            return last in "}]" and piece.lstrip()[0] in "{[\ufeff"
         last = piece.rstrip()[-1:] or last
         ended = bool(last) and piece.endswith("\n")
     return False
@@ -107,8 +109,8 @@ def _like_column_names(keys: Mapping[str, Any]) -> tuple[bool, bool, int]:
 
 def _share_labels(record: dict[str, Any]) -> dict[str, Any]:
     for key, value in record.items():
-        if isinstance(value, str):
-            record[key] = cell_text(value)
+        if isinstance(value, str) and len(value) <= _LONGEST_LABEL:
+            record[key] = sys.intern(value)
     return record
 
 

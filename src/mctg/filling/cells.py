@@ -6,8 +6,10 @@ from typing import Any
 
 from mctg.core.errors import MctgError
 from mctg.core.grid import Combination, Grid, match_name
+from mctg.core.progress import log
 from mctg.data.corpus import Corpus
 from mctg.data.labels import attribute_key
+from mctg.protocols.diagnostics import nested_aspects
 
 MAX_NEW_ROWS = 1_000_000
 TRIES = 10
@@ -109,6 +111,25 @@ def chosen(grid: Grid, only: Sequence[Pattern], skip: Sequence[Pattern]) -> list
     if not found:
         raise MctgError("--only and --skip leave no cell to fill. Loosen them.")
     return found
+
+
+def without_impossible(
+    corpus: Corpus, grid: Grid, combinations: Sequence[Combination], only: Sequence[Pattern]
+) -> list[Combination]:
+    """Where each shelf has one department, no other department has that shelf. A pattern of `only`
+    that names both aspects says that they do cross."""
+    kept, patterns = list(combinations), [grid.resolve(pattern).items() for pattern in only]
+    for nesting in nested_aspects(corpus.grid, corpus.cells):
+        crossing = [p for p in patterns if {nesting.inner, nesting.outer} <= dict(p).keys()]
+        named = [(cell, grid.named(cell)) for cell in kept]
+        kept = [c for c, n in named if nesting.allows(n) or any(p <= n.items() for p in crossing)]
+        if len(kept) < len(named):
+            log.warning(
+                f"Each {nesting.inner} in the table has just one {nesting.outer}, so the "
+                f"{len(named) - len(kept):,} cell(s) that pair them otherwise are left empty. If "
+                "such rows can exist, pass --cross, or name both aspects in --only."
+            )
+    return kept
 
 
 def short_cells(

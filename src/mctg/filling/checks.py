@@ -108,7 +108,7 @@ class Checks:
 
     @cached_property
     def _novelty(self) -> Novelty:
-        return Novelty(self.corpus)
+        return Novelty(self.corpus.real)
 
     @cached_property
     def _classifier(self) -> Classifier:
@@ -130,7 +130,7 @@ class Checks:
     @cached_property
     def _scorer(self) -> Scorer[Any]:
         recipe, reader, tokens = self.models.natural, self.models.reader, self.models.max_tokens
-        real, encoder = self.corpus, self.models.encoder
+        real, encoder = self.corpus.real, self.models.encoder
         scorer = recipe.build(Reference(real, real, real, encoder, reader, tokens), self.device)
         path = self._stored("natural", recipe.identity(), asdict(reader), asdict(encoder), tokens)
         if path and path.exists():

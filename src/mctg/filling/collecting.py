@@ -26,13 +26,13 @@ def pool_size(cell: Cell, writer: Writer) -> int:
     return min(cell.budget, math.ceil(cell.needed * writer.surplus))
 
 
-def collect(cells: Cells, writer: Writer, checks: Checks, real: Corpus, journal: Journal) -> bool:
+def collect(cells: Cells, writer: Writer, checks: Checks, table: Corpus, journal: Journal) -> bool:
     """Fill `cells`, and say whether a cap stopped the writer.
 
     What is asked depends only on earlier answers, so a run that resumes from its journal goes the
     same way as one that was never stopped.
     """
-    known, capped = NearDuplicates(real.texts), False
+    known, capped = NearDuplicates(table.texts), False
     progress = ProgressOfEach({"/".join(c): pool_size(cell, writer) for c, cell in cells.items()})
     while not capped and (asks := _next_round(cells, writer)):
         if fresh := [ask for ask in asks if ask not in journal.answers]:
@@ -45,16 +45,16 @@ def collect(cells: Cells, writer: Writer, checks: Checks, real: Corpus, journal:
         if fresh:
             done = {"/".join(c): len(cell.trusted) for c, cell in cells.items()}
             progress.show(done, sum(_asks(cell, writer) for cell in cells.values()))
-    _choose(cells, writer, real)
+    _choose(cells, writer, table)
     return capped
 
 
-def _choose(cells: Cells, writer: Writer, real: Corpus) -> None:
+def _choose(cells: Cells, writer: Writer, table: Corpus) -> None:
     """Put the rows to be written first among each cell's candidates."""
-    own, pool = real.rows_by_combination(), (t for cell in cells.values() for t in cell.trusted)
-    strangeness = new_phrases(pool, real.texts) if writer.strays else None
+    own, pool = table.rows_by_combination(), (t for cell in cells.values() for t in cell.trusted)
+    strangeness = new_phrases(pool, table.real.texts) if writer.strays else None
     for combination, cell in cells.items():
-        had = [real.texts[row] for row in own.get(combination, [])]
+        had = [table.texts[row] for row in own.get(combination, [])]
         listed, strange = cell.trusted, []
         if strangeness:
             listed.sort(key=strangeness.__getitem__)

@@ -99,7 +99,11 @@ class Job:
         recipe = self.recipe.without_drafts()
         weights = dict(self.saved.training) if self.saved else recipe.training_identity(widened)
         trained = digest(widened.digest, weights, self.seed)
-        decoding = [self.api.rows_per_request, recipe.generation.model_dump()] if self.api else []
+        decoding: list[object] = []
+        if self.api:
+            decoding = [self.api.rows_per_request, recipe.generation.model_dump()]
+        if self.api and self.saved:  # Its server is no part of what it was trained with.
+            decoding += [self.api.endpoint, self.api.endpoint_model]
         asked = digest(trained, decoding or recipe.decoding_identity())
         journal = Journal(folder and folder / f"answers-{asked}")
         if journal.answers:
@@ -113,7 +117,7 @@ class Job:
 
     def endpoint_writer(self, corpus: Corpus) -> EndpointWriter:
         assert self.api
-        return EndpointWriter(corpus, self.api, self.recipe.generation, self.seed, self.caps)
+        return EndpointWriter(corpus.real, self.api, self.recipe.generation, self.seed, self.caps)
 
     def _trained(self, recipe: Recipe, corpus: Corpus, place: Path | None) -> Generator:
         if self.saved:

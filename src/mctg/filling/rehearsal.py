@@ -36,9 +36,10 @@ class Rehearsal:
     @classmethod
     def of(cls, corpus: Corpus, per_cell: int, tries: int, seed: int) -> Self:
         hidden = _cells_to_hide(corpus, seed)
+        candidates = corpus.only(hidden).real
         rows = min(per_cell, _MOST_ROWS_A_CELL)
-        share = max(0.5, 1 - rows * len(hidden) / max(1, len(corpus.only(hidden))))
-        real, test = corpus.only(hidden).divide(share, seed)
+        share = max(0.5, 1 - rows * len(hidden) / max(1, len(candidates)))
+        real, test = candidates.divide(share, seed)
         # A row in the group of a test text, such as another edit of it, would give it away.
         tested = set(test.groups)
         pairs = enumerate(zip(corpus.combinations, corpus.groups))
@@ -65,7 +66,7 @@ class Rehearsal:
         written = Corpus.build(self.seen.grid, [t for t, _ in pairs], [c for _, c in pairs])
         scorer.fit()
         real = drawn(self.real, written.counts)
-        repeated = oversampled(self.seen, written.counts, job.seed)
+        repeated = oversampled(self.seen.real or self.seen, written.counts, job.seed)
         found, baseline = (worth({("", 0): scorer.gains(a, real)}) for a in (written, repeated))
         return found | {
             "oversampling_worth": baseline["worth"],
@@ -87,13 +88,15 @@ def _cells_to_hide(corpus: Corpus, seed: int) -> list[Combination]:
     """Up to a third of the cells: full ones, which share as few attributes as they can."""
     left = random.Random(seed).sample(corpus.cells, len(corpus.cells))
     hidden: list[Combination] = []
+    counts = corpus.real.counts
 
     def merit(cell: Combination) -> tuple[int, int]:
         shared = sum(a == b for other in hidden for a, b in zip(cell, other))
-        return min(corpus.counts[cell], 2 * LEAST_TESTS), -shared
+        return min(counts[cell], 2 * LEAST_TESTS), -shared
 
     for _ in range(max(1, min(_MOST_HIDDEN, len(left) // 3))):
-        spare = [c for c in left if _has_every_attribute(corpus, [d for d in left if d != c])]
+        real = (cell for cell in left if counts[cell])
+        spare = [c for c in real if _has_every_attribute(corpus, [d for d in left if d != c])]
         if spare:
             hidden.append(max(spare, key=merit))
             left.remove(hidden[-1])

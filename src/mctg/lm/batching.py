@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from mctg.core.errors import MctgError
+from mctg.lm.device import is_out_of_memory
 
 Tokens = Sequence[int]
 T = TypeVar("T")
@@ -38,7 +39,9 @@ def in_batches(count: int, most: int, work: Callable[[slice], T]) -> Iterator[T]
         size = math.ceil((count - start) / math.ceil((count - start) / most))
         try:
             result = work(slice(start, start + size))
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             if size == 1:
                 raise MctgError(
                     "The device has too little free memory for even one text. Set "

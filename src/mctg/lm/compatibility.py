@@ -7,6 +7,7 @@ import torch
 from transformers import AutoConfig
 
 from mctg.core.errors import MctgError
+from mctg.lm.device import is_out_of_memory
 from mctg.lm.loading import ModelRef
 from mctg.lm.stream import Stream
 
@@ -48,9 +49,9 @@ def check_backbone(backbone: "Backbone", tolerance: float) -> tuple[int, int, in
             theirs += [alone[:1], alone]
         error = backbone.logits(torch.cat(ours)).log_softmax(1) - torch.cat(theirs).log_softmax(1)
         [(heads, head_width)] = {(slot.shape[1], slot.shape[3]) for slot in prefix.slots}
-    except torch.OutOfMemoryError:
-        raise
     except (AttributeError, TypeError, ValueError, IndexError, RuntimeError) as cause:
+        if is_out_of_memory(cause):
+            raise
         raise MctgError(f"{refusal} ({cause}).") from cause
     if not error.abs().mean(1).max() < tolerance:
         raise MctgError(

@@ -69,6 +69,11 @@ def free_memory(device: torch.device) -> int | None:
     return int(torch.cuda.mem_get_info(device)[0] + cached)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """MPS has no exception of its own for it."""
+    return isinstance(error, torch.OutOfMemoryError) or "backend out of memory" in str(error)
+
+
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed torch for a block, and give the caller's random state back afterwards."""

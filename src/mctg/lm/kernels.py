@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, 
 _PREFER_ONEDNN = (
     HAS_ONEDNN
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    and "Intel" not in CPU_FEATURES.get("cpu_name", "")
+    and "AMD" in CPU_FEATURES.get("cpu_name", "")  # An older torch names no processor.
 )
 _HALF = (torch.bfloat16, torch.float16)
 _LARGE_PRODUCT = 2**21
@@ -137,16 +138,27 @@ def use_fast_kernels(model: nn.Module) -> None:
 
 
 def hold_in(model: Any, dtype: torch.dtype) -> None:
-    """Keep the linear layers' matrices in `dtype`, and all else in float32.
+    """Keep the matrices of linear layers and of experts in `dtype`, and all else in float32.
 
     The output layer stays in float32 too. It is a small part of a large model, and rounding
     there goes straight into the logits.
     """
     layers = [m for m in model.modules() if isinstance(m, Linear | Conv1D)]
     reduced = {id(m.weight) for m in layers if m is not model.get_output_embeddings()}
+    for name, module in model.named_modules():
+        # A mixture stacks its experts' matrices in parameters of three dimensions.
+        if name.endswith(".experts") and (stacked := list(module.parameters(recurse=False))):
+            reduced.update(map(id, stacked))
+            module.forward = partial(_experts_output, module, module.forward)
     for tensor in [*model.parameters(), *model.buffers()]:
         if tensor.is_floating_point():
             tensor.data = tensor.data.to(dtype if id(tensor) in reduced else torch.float32)
+
+
+def _experts_output(experts: nn.Module, forward: Any, x: Tensor, *args: Any, **more: Any) -> Tensor:
+    """The experts compute in the type of their weights, and the model goes on in its own."""
+    output: Tensor = forward(x.to(next(experts.parameters()).dtype), *args, **more)
+    return output.to(x.dtype)
 
 
 def head_nll(hidden: Tensor, weight: Tensor, targets: Tensor) -> Tensor:

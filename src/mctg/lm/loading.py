@@ -11,6 +11,7 @@ import huggingface_hub
 import safetensors.torch
 import torch
 import transformers
+from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
 from torch import Tensor
 
 from mctg.core.errors import MctgError
@@ -55,7 +56,8 @@ class ModelRef:
         if self.on_hub:
             options["revision"] = self.revision
         with hub_errors(self.name), quiet_transformers():
-            return auto_class.from_pretrained(self.name, **options)
+            # Left unset, transformers would offer to run code that a model's config names.
+            return auto_class.from_pretrained(self.name, trust_remote_code=False, **options)
 
     def load_model(
         self, auto_class: Any, device: torch.device, dtype: torch.dtype = torch.float32
@@ -86,12 +88,13 @@ class ModelRef:
 def hub_errors(name: str) -> Iterator[None]:
     try:
         yield
-    except (
-        OSError,
-        ValueError,
-        safetensors.SafetensorError,
-        huggingface_hub.errors.HfHubHTTPError,
-    ) as error:
+    except (OSError, ValueError, safetensors.SafetensorError, HfHubHTTPError) as error:
+        # Transformers raises an error of its own, with the hub's as the cause.
+        if any(isinstance(e, GatedRepoError) for e in (error, error.__cause__)):
+            raise MctgError(
+                f"{name} is a gated model. Ask for access at https://huggingface.co/{name}, then "
+                "log in with `hf auth login`, or put your token in HF_TOKEN."
+            ) from error
         reason = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise MctgError(
             f"Cannot load {name!r} ({reason}). Give a folder, or a Hugging Face hub id that this "
@@ -126,7 +129,8 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
 
 
 def load_tensors(path: Path) -> dict[str, Tensor]:
+    """Copies, since Windows cannot replace or delete a file that a tensor still maps."""
     try:
-        return safetensors.torch.load_file(path)
+        return {name: mapped.clone() for name, mapped in safetensors.torch.load_file(path).items()}
     except (safetensors.SafetensorError, FileNotFoundError) as error:
         raise DamagedFileError(path) from error

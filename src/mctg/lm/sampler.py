@@ -144,8 +144,10 @@ def sample(
     prefixes: Callable[[Sequence[Request]], Prefix],
     next_logits: Callable[[Step], Tensor],
     max_rows: int,
+    caches: int = 1,
 ) -> list[list[int]]:
-    """The tokens of each request's text, opening included."""
+    """The tokens of each request's text, opening included. `caches` is how many KV caches the
+    method holds for each text."""
     if not requests:
         return []
     openings = encode_openings(backbone, [request.opening for request in requests], settings)
@@ -164,7 +166,7 @@ def sample(
         progress("writing", len(requests)) as done,
     ):
         length = prefixes(requests[:1]).mask.shape[1] + settings.max_tokens
-        rows = max(1, min(max_rows, _rows_that_fit(backbone, length)))
+        rows = max(1, min(max_rows, _rows_that_fit(backbone, length) // caches))
         for batch in in_batches(len(requests), rows, write):
             texts += batch
             done(len(batch))

@@ -42,6 +42,8 @@ class Method(nn.Module):
     """Whether it is told attributes in words, and so can be asked for one that has no rows."""
     max_rows: ClassVar[int] = 4096
     """The most texts that are decoded together. The device's memory may allow fewer."""
+    caches: ClassVar[int] = 1
+    """How many copies of a text's KV cache it holds at once, which share the device's memory."""
 
     def __init__(
         self,
@@ -83,7 +85,7 @@ class Method(nn.Module):
 
     def write(self, requests: Sequence[Request], generation: GenerationSettings) -> list[str]:
         """A text for each request, which must not depend on the other requests."""
-        steering = (self.request_prefix, self.next_logits, self.max_rows)
+        steering = (self.request_prefix, self.next_logits, self.max_rows, self.caches)
         texts = sample(self.backbone, requests, generation, *steering)
         return [self.backbone.decode(tokens) for tokens in texts]
 

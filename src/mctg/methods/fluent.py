@@ -103,8 +103,8 @@ class Fluent(JointMethod):
     def write(self, requests: Sequence[Request], generation: GenerationSettings) -> list[str]:
         contrast = _Contrast(self, {request: self.mixtures(request) for request in requests})
         passes = _CPU_ROWS if self.backbone.device.type == "cpu" else self.max_rows
-        rows = max(1, passes // contrast.width)
-        texts = sample(self.backbone, requests, generation, contrast.prefix, contrast.scores, rows)
+        steering = (contrast.prefix, contrast.scores, passes // contrast.width, contrast.width)
+        texts = sample(self.backbone, requests, generation, *steering)
         return [self.backbone.decode(tokens) for tokens in texts]
 
     def _drafting(self, generation: GenerationSettings) -> Drafting:

@@ -47,7 +47,9 @@ class Predictor(nn.Module):
 
     def forward(self, embedded: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """[row, position, attribute] log-probabilities, and the state after them."""
-        outputs, after = self.lstm(embedded, state)
+        # Under autocast cuDNN runs an LSTM in float16, whose gradients would need a loss scale.
+        with torch.autocast(embedded.device.type, enabled=False):
+            outputs, after = self.lstm(embedded.float(), state)
         return self.out(outputs).float().log_softmax(-1), after
 
 

@@ -25,6 +25,7 @@ from mctg.core.naming import naming_values
 from mctg.core.presets import Overrides, Preset, merge_overrides
 from mctg.core.settings import Settings
 from mctg.core.storage import MANIFEST, PathLike, atomic, check_new_folder
+from mctg.core.trust import is_remembered, remember
 from mctg.data.corpus import Corpus
 from mctg.lm.device import seeded
 from mctg.lm.loading import WEIGHTS, load_tensors, save_tensors
@@ -33,7 +34,7 @@ from mctg.methods.base import Method
 from mctg.methods.card import CARD, aspects_on_card, model_card
 from mctg.methods.drafts.filter import FILTER, DraftFilter
 from mctg.methods.recipe import Recipe
-from mctg.methods.registry import MethodRef
+from mctg.methods.registry import MethodRef, registered
 from mctg.training.loop import Session
 
 _OPTIONAL_IN_VERSION_1 = {"in_place"}
@@ -110,7 +111,7 @@ class Generator:
         tables = [given.pop(name) for name in names]
         preset = Preset.over(stored, given, *tables)
         for name in preset.overrides:
-            if name not in (allowed := ["generation", *self.recipe.decoding()]):
+            if name not in (allowed := ["generation", *self.recipe.adjustable()]):
                 raise unknown(f"decoding setting of {self.recipe.method.name}", name, allowed)
         settings = preset.settings(self.method.Settings, self.recipe.method.name)
         values, generation = settings.model_dump(mode="json"), preset.generation()
@@ -147,6 +148,7 @@ class Generator:
             manifest["digests"] = digests_of(scratch, [WEIGHTS, FILTER])
             write_manifest(scratch, "generator", manifest)
             (scratch / CARD).write_text(model_card(manifest), encoding="utf-8")
+            remember_as_own(scratch)
 
     def _asked(self, attributes: Mapping[str, Any]) -> Combination:
         if not self.method.partial_combinations:
@@ -175,8 +177,31 @@ def fit_generator(
     return Generator(method, recipe, seen.cells, {**numbers, **stats}, draft_filter)
 
 
-def read_generator(folder: Path, device: str, method: MethodRef | None = None) -> Generator:
+def remember_as_own(folder: Path) -> None:
+    if _risk(manifest := read_manifest(folder, "generator")):
+        remember(manifest)
+
+
+def _risk(manifest: Mapping[str, Any]) -> str | None:
+    """What a generator would do beyond computing with its weights."""
+    risks = []
+    if not (method := MethodRef(manifest["method"])).built_in:
+        risks.append(f"run the code in {registered().get(method.base, method.base)}")
+    if endpoint := manifest["settings"].get("endpoint"):
+        risks.append(f"send your API key and texts to {endpoint}")
+    return " and ".join(risks) or None
+
+
+def read_generator(
+    folder: Path, device: str, method: MethodRef | None = None, trust: bool = False
+) -> Generator:
+    """A caller that names the `method` has the recipe, and does not go by the manifest's."""
     manifest = read_manifest(folder, "generator")
+    if not (method or trust) and (risk := _risk(manifest)) and not is_remembered(manifest):
+        raise MctgError(
+            f"The generator {folder} would {risk}. It was not saved by you on this machine, or it "
+            "has changed since. Pass --trust if you trust its author."
+        )
     if lost_aspect_order(manifest):
         if (on_card := aspects_on_card(folder)) != manifest["aspects"]:
             raise order_unknown(folder, manifest)

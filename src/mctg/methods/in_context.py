@@ -56,7 +56,7 @@ class InContext(Method):
     reads_descriptions = True
 
     def fit(self, corpus: Corpus, session: Session) -> None:
-        rng = np.random.default_rng(session.seed)
+        rng, corpus = np.random.default_rng(session.seed), corpus.real
         self.state["demonstrations"] = [
             [
                 list(cell),

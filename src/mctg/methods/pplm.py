@@ -30,6 +30,7 @@ class Pplm(Method):
     """Before each token, nudge the frozen model's keys and values to please linear heads."""
 
     Settings = PplmSettings
+    caches = 5  # The plain one, the perturbed one, its gradient, and two that a pass extends.
     decoding_settings = ("iterations", "step_size", "gamma", "kl_weight", "fusion")
     max_rows = 64  # A gradient step holds several copies of the cache.
     centre: Tensor

@@ -60,6 +60,11 @@ class Recipe:
         shared = ["best_of"] if self.takes_filter() else []
         return {name: values[name] for name in [*self.method.load().decoding_settings, *shared]}
 
+    def adjustable(self) -> list[str]:
+        """The settings that can change once the method is trained."""
+        server = [name for name in ("endpoint", "endpoint_model") if name in self.settings]
+        return [*self.decoding(), *server]
+
     def takes_filter(self) -> bool:
         """False for a method whose settings declare `best_of` anew: it sees to its own drafts."""
         kinds = (kind for kind in self.method.load().Settings.__mro__ if kind is not MethodSettings)

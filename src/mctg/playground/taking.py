@@ -4,7 +4,8 @@ from html import escape
 from urllib.parse import quote
 
 from mctg.core.storage import json_lines
-from mctg.data.writing import delimited_text
+from mctg.data.delimited import with_mark
+from mctg.data.writing import csv_text
 
 # Browsers give the clipboard only to localhost and to HTTPS.
 COPY_SCRIPT = """
@@ -28,9 +29,8 @@ def controls_for_one(text: str) -> str:
 
 def controls_for_all(records: list[dict[str, str]]) -> str:
     """The files have the columns that `mctg generate` writes."""
-    table = delimited_text(list(records[0]), records)
-    # Excel needs the byte-order mark to read anything beyond ASCII as UTF-8.
-    table = table if table.isascii() else f"\ufeff{table}"
+    header = list(records[0])
+    table = with_mark(csv_text(header, records, labels=header[1:]))
     files = [("CSV", "csv", table), ("JSON lines", "jsonl", json_lines(records))]
     links = "".join(
         f'<a download="texts.{ending}" href="data:application/octet-stream,{quote(content)}">'

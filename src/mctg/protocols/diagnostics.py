@@ -5,7 +5,8 @@ cells then determine another exactly when its attribute vector lies in the span 
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
@@ -28,6 +29,30 @@ def confounded_aspects(grid: Grid, filled: Sequence[Combination]) -> list[tuple[
         if blocks.n_subsets > 1:
             pairs.append((first, second))
     return pairs
+
+
+@dataclass(frozen=True)
+class Nesting:
+    """Each attribute of the aspect `inner` occurs with just one of the aspect `outer`."""
+
+    inner: str
+    outer: str
+    parents: Mapping[str, str]
+
+    def allows(self, named: Mapping[str, str]) -> bool:
+        """An attribute that has no rows yet may go with any other."""
+        inner, outer = named[self.inner], named[self.outer]
+        return self.parents.get(inner, outer) == outer or outer not in self.parents.values()
+
+
+def nested_aspects(grid: Grid, filled: Sequence[Combination]) -> list[Nesting]:
+    """Two aspects whose attributes pair off one to one are confounded, and not nested."""
+    found = []
+    for (i, inner), (j, outer) in itertools.permutations(enumerate(grid.aspects), 2):
+        pairs = {(cell[i], cell[j]) for cell in filled}
+        if len(pairs) == len(parents := dict(pairs)) > len(set(parents.values())):
+            found.append(Nesting(inner, outer, parents))
+    return found
 
 
 def undetermined(

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from mctg.data.writing import delimited_text
+from mctg.data.writing import csv_text
 from mctg.reporting.results import Results
 from mctg.reporting.scores import headline_tables
 from mctg.reporting.table import INTERVAL, Table
@@ -45,7 +45,7 @@ def csv(results: Results) -> str:
             lines.append(_flat(row))
     header = dict.fromkeys(name for line in lines for name in line)
     empty = [name for name in _OPTIONAL if all(line.get(name) is None for line in lines)]
-    return delimited_text([name for name in header if name not in empty], lines)
+    return csv_text([name for name in header if name not in empty], lines)
 
 
 def _flat(row: dict[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import ClassVar, Literal, get_args
 from pydantic import BaseModel
 
 from mctg.core.errors import MctgError
+from mctg.core.progress import log
 from mctg.data.columns import MAX_TEXT_CHARACTERS
 from mctg.data.sidecar import Sidecar
 from mctg.reviewer.written import Written
@@ -92,6 +93,19 @@ class Decisions:
             _check_text(text)
         self._save([*self._steps, Step(row=key, action=action, text=text)])
         return number
+
+    def keep_all(self) -> None:
+        """Keep every undecided row. One whose text no table can hold stays undecided."""
+        steps = []
+        for number, (key, (status, text)) in enumerate(zip(self._numbers, self.states()), 1):
+            if status == "undecided":
+                try:
+                    _check_text(text)
+                    steps.append(Step(row=key, action="keep", text=text))
+                except MctgError as error:
+                    log.warning(f"Row {number} stays undecided. {error}")
+        if steps:
+            self._save([*self._steps, *steps])
 
     def undo(self) -> int:
         """Take back the latest step, and return its row's number."""

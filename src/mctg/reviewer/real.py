@@ -1,6 +1,5 @@
 """The table that was filled: real rows to show beside a written one, and to merge with."""
 
-import os
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from mctg.core.grid import match_name
+from mctg.data.columns import is_true
 from mctg.data.dataset import Dataset, load
+from mctg.data.export import Export
 from mctg.data.fill_note import FillNote
-from mctg.reviewer.rows import Row, as_text, cell_of, label, raw_rows
+from mctg.data.labels import attribute_key
 
 _CELLS_SHOWN = 4
 _TEXTS_SHOWN = 2
@@ -18,43 +19,34 @@ _TEXTS_SHOWN = 2
 
 @dataclass(frozen=True)
 class RealTable:
-    rows: list[Row]
-    text: str
-    aspects: list[str]
-    """The columns of the note's aspects, in its order and this table's spelling."""
-    marker: str
-    path: Path | None
-    whole: bool
-    """False if the source has columns or rows that could not be had."""
+    dataset: Dataset
+    export: Export
+    """Its aspects are the note's, in the note's order and this table's spelling."""
 
     @classmethod
     def read(cls, data: Any, note: FillNote) -> "RealTable":
-        if isinstance(data, Dataset):
-            dataset = data
-        else:
-            roles: dict[str, Any] = {"text": note.text, "aspects": note.aspects, "describe": None}
-            dataset = load(data, **note.reading | roles)
-        path, whole = dataset.path, True
-        if not isinstance(data, Dataset | str | os.PathLike):
-            rows = raw_rows(data, dataset.file_options)
-        elif path is not None and path.suffix.lower() != ".zip":
-            layout = path / "gen.jsonl"
-            rows = raw_rows(layout if layout.is_file() else path, dataset.file_options)
-        else:
-            rows = _corpus_rows(dataset)
-            whole = not dataset.skipped_rows and set(rows[0]) == set(dataset.columns.header)
+        roles: dict[str, Any] = {"text": note.text, "aspects": note.aspects, "describe": None}
+        dataset = data if isinstance(data, Dataset) else load(data, **note.reading | roles)
+        table = dataset.export().table
         text, *aspects = (
-            match_name("column of the table", name, rows[0]) for name in (note.text, *note.aspects)
+            match_name("column of the table", name, table.columns)
+            for name in (note.text, *note.aspects)
         )
-        return cls(rows, text, aspects, note.marker, path, whole)
+        return cls(dataset, Export(table, text, aspects))
+
+    @property
+    def path(self) -> Path | None:
+        return self.dataset.path
 
     @cached_property
-    def _cells(self) -> dict[tuple[str, ...], list[Row]]:
+    def _cells(self) -> dict[tuple[str, ...], list[int]]:
         """A table that was merged before has model-written rows too. They are left out."""
-        cells = defaultdict(list)
-        for row in self.rows:
-            cell = cell_of(row, self.aspects)
-            if row[self.text] and all(cell) and label(row.get(self.marker)) not in ("true", "1"):
+        export, cells = self.export, defaultdict(list)
+        columns = export.table.columns
+        marks = columns.get(export.marker) or [""] * len(columns[export.text])
+        for row, (text, mark) in enumerate(zip(columns[export.text], marks)):
+            cell = tuple(attribute_key(columns[aspect][row]) for aspect in export.aspects)
+            if text.strip() and all(cell) and not is_true(mark):
                 cells[cell].append(row)
         return dict(cells)
 
@@ -69,27 +61,14 @@ class RealTable:
             for differs, others in by_difference.items()
             for place, other in enumerate(others)
         )
-        shown = []
+        shown, columns = [], self.export.table.columns
         for *_, differs, other in ranked[:_CELLS_SHOWN]:
             rows = self._cells[other]
             places = range(turn * _TEXTS_SHOWN, turn * _TEXTS_SHOWN + min(_TEXTS_SHOWN, len(rows)))
             labels = [
-                {"aspect": aspect, "attribute": as_text(rows[0][aspect]), "differs": differing}
-                for aspect, differing in zip(self.aspects, differs)
+                {"aspect": aspect, "attribute": columns[aspect][rows[0]], "differs": differing}
+                for aspect, differing in zip(self.export.aspects, differs)
             ]
-            texts = [as_text(rows[place % len(rows)][self.text]) for place in places]
+            texts = [columns[self.export.text][rows[place % len(rows)]] for place in places]
             shown.append({"labels": labels, "texts": texts})
         return shown
-
-
-def _corpus_rows(dataset: Dataset) -> list[Row]:
-    corpus, columns = dataset.corpus, dataset.columns
-    rows = [
-        {columns.text: text}
-        | {aspect: dataset.written_as[aspect][a] for aspect, a in zip(columns.aspects, combination)}
-        for text, combination in zip(corpus.texts, corpus.combinations)
-    ]
-    if columns.group:
-        for row, group in zip(rows, corpus.group_labels):
-            row[columns.group] = group
-    return rows

@@ -1,7 +1,6 @@
 """The review page's server. Its routes serve that page alone, and are no public API."""
 
 import json
-import socket
 import tempfile
 import threading
 from http import HTTPStatus
@@ -13,6 +12,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from mctg.core.errors import MctgError, unknown
+from mctg.core.listening import Listener
 from mctg.core.progress import log
 from mctg.data.writing import ENDINGS
 from mctg.reviewer.decisions import Step
@@ -42,10 +42,10 @@ class _Export(BaseModel):
 
 
 class Server(ThreadingHTTPServer):
-    def __init__(self, session: Session, host: str, listener: socket.socket) -> None:
-        super().__init__(listener.getsockname(), _Handler, bind_and_activate=False)
+    def __init__(self, session: Session, listener: Listener) -> None:
+        super().__init__(listener.socket.getsockname(), _Handler, bind_and_activate=False)
         self.socket.close()
-        self.socket, self.session, self.host = listener, session, host
+        self.socket, self.session, self.listener = listener.socket, session, listener
         self.turn = threading.Lock()
 
 
@@ -54,13 +54,14 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 60
 
     def do_GET(self) -> None:
-        path = self.path.partition("?")[0]
-        if not self._is_from_our_page():
-            self._refuse_stranger()
+        path, _, query = self.path.partition("?")
+        if refusal := self._refusal():
+            self._refuse(HTTPStatus.FORBIDDEN, refusal)
         elif path in _FILES:
             name, kind = _FILES[path]
             content = (resources.files("mctg.reviewer") / "static" / name).read_bytes()
-            self._send(HTTPStatus.OK, content, f"{kind}; charset=utf-8")
+            cookie = self.server.listener.cookie(query)
+            self._send(HTTPStatus.OK, content, f"{kind}; charset=utf-8", **cookie)
         else:
             self._refuse(HTTPStatus.NOT_FOUND, "There is no such page.")
 
@@ -70,9 +71,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._refuse(HTTPStatus.BAD_REQUEST, f"Send at most {MAX_BODY_BYTES:,} bytes.")
             return
         body = self.rfile.read(int(length))
-        # No form can send JSON, and another site's script needs a permission that is never given.
-        if not self._is_from_our_page() or self.headers.get_content_type() != "application/json":
-            self._refuse_stranger()
+        if refusal := self._refusal():
+            self._refuse(HTTPStatus.FORBIDDEN, refusal)
             return
         try:
             with self.server.turn:
@@ -91,7 +91,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self, body: bytes) -> dict[str, Any] | bytes:
         session = self.server.session
-        match self.path:
+        match self.path.partition("?")[0]:
             case "/view":
                 return session.view(_Place.model_validate_json(body).number)
             case "/decide":
@@ -109,27 +109,21 @@ class _Handler(BaseHTTPRequestHandler):
                     return out.read_bytes()
         raise MctgError("There is no such route. Reload the page.")
 
-    def _is_from_our_page(self) -> bool:
-        """Another Host name means that a site has pointed its own name at this machine."""
-        host = self.headers.get("Host", "").lower()
-        name, _, port = host.rpartition(":")
-        name = (name if port.isdecimal() else host).strip("[]")
-        ours = {"localhost", "127.0.0.1", "::1", self.connection.getsockname()[0]}
-        known = name in ours or name == self.server.host.lower()
-        return known and self.headers.get("Origin") in (None, f"http://{host}")
-
-    def _refuse_stranger(self) -> None:
-        self._refuse(
-            HTTPStatus.FORBIDDEN,
-            "Only the review page may ask this. Open the address that `mctg review` printed.",
-        )
+    def _refusal(self) -> str | None:
+        # No form can send JSON, and another site's script needs a permission that is never given.
+        if self.command == "POST" and self.headers.get_content_type() != "application/json":
+            return "Only the review page may ask this. Open the address that mctg printed."
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        return self.server.listener.refusal(headers, self.path.partition("?")[2])
 
     def _refuse(self, status: HTTPStatus, message: str) -> None:
         self._send(status, json.dumps({"error": message}).encode())
 
-    def _send(self, status: HTTPStatus, content: bytes, kind: str = "application/json") -> None:
+    def _send(
+        self, status: HTTPStatus, content: bytes, kind: str = "application/json", **more: str
+    ) -> None:
         self.send_response(status)
-        headers = _HEADERS | {"Content-Type": kind, "Content-Length": str(len(content))}
+        headers = _HEADERS | more | {"Content-Type": kind, "Content-Length": str(len(content))}
         for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()

@@ -9,9 +9,7 @@ from mctg.data.dataset import Dataset
 from mctg.data.fill_note import FillNote
 from mctg.data.writing import ENDINGS
 from mctg.reviewer.decisions import Action, Decisions, History
-from mctg.reviewer.exporting import export
 from mctg.reviewer.real import RealTable
-from mctg.reviewer.rows import as_text
 from mctg.reviewer.written import Written
 
 _LISTED = 20
@@ -42,11 +40,7 @@ class Session:
             return cls(written, None, f"{problem}, {lacking}. Name it with --data TABLE.")
         if table.path == file.resolve():
             raise MctgError(f"--data names {file} itself. Name the table that `fill` was given.")
-        partial = (
-            "There is no merged export, because it would lose columns or rows of the table. Give "
-            "the table as a table file, an unpacked folder or a frame."
-        )
-        return cls(written, table, None if table.whole else partial)
+        return cls(written, table, None)
 
     def notices(self, decisions: Decisions) -> list[str]:
         notices = [self.no_merge] if self.no_merge else []
@@ -79,7 +73,7 @@ class Session:
             "text": states[number][1],
             "original": written.text(number),
             "labels": [
-                {"aspect": aspect, "attribute": as_text(written.rows[number][aspect])}
+                {"aspect": aspect, "attribute": written.table.columns[aspect][number]}
                 for aspect in written.note.aspects
             ],
             "spares": len(decisions.spares(number)),
@@ -100,10 +94,23 @@ class Session:
     def undo(self) -> dict[str, Any]:
         return self.view(Decisions(self.written).undo())
 
-    def export(self, out: Path, merged: bool) -> int:
+    def check_merge(self, merged: bool) -> None:
         if merged and self.no_merge:
             raise MctgError(self.no_merge)
-        return export(out, Decisions(self.written), self.table if merged else None)
+
+    def export(self, out: Path, merged: bool) -> int:
+        """Write the kept rows, alone or below the table's own. Return the count of all rows."""
+        self.check_merge(merged)
+        written, states = self.written, Decisions(self.written).states()
+        kept = {number: text for number, (status, text) in enumerate(states) if status == "kept"}
+        if not kept:
+            raise MctgError(
+                f"No row of {written.path.name} is kept yet, so there is nothing to export. Keep "
+                "some on the page of `mctg review`, or pass --keep-all."
+            )
+        export = self.table.export if self.table else written.export
+        export.write(out, export.rows(written.rows_for(export, kept)), merged)
+        return len(kept) + (len(export.table.records) if merged else 0)
 
     def check_not_input(self, out: Path) -> None:
         file = self.written.path

@@ -14,13 +14,16 @@ from typing import Any
 
 from mctg.core.errors import MctgError, import_extra
 from mctg.core.memory import release_garbage, reuse_freed_memory
+from mctg.core.progress import log
 from mctg.core.storage import remove
+from mctg.methods.generator import remember_as_own
 from mctg.runner.folder import RunFolder
 from mctg.runner.job import Job, Place
 
 Files = dict[str, bytes]
 
 _RETRIES = 3
+_MOST_NEW_NODES = 32  # For a cluster that does not say how far it can grow.
 
 
 def _pack(folder: Path) -> Files:
@@ -64,12 +67,19 @@ class Cluster:
         if self._ours:
             self._connect(address)
         nodes = [node["Resources"] for node in self.ray.nodes() if node["Alive"]]
+        nodes += self._nodes_on_demand()
         if gpus is None:
             gpus = 1 if any(node.get("GPU") for node in nodes) else 0
         self.slots = sum(
             int(min(node.get("CPU", 0) / cpus, node.get("GPU", 0) / gpus if gpus else 1e9))
             for node in nodes
         )
+        if not any(node.get("CPU") for node in nodes):
+            log.warning(
+                f"The cluster has no worker yet. Each job waits for one with {cpus} CPU(s) and "
+                f"{gpus:g} GPU(s); change that with --ray-cpus and --ray-gpus."
+            )
+            self.slots = _MOST_NEW_NODES
         self._threads = ThreadPoolExecutor(max(1, self.slots))
         self._closed = threading.Event()
         if not self.slots:
@@ -93,6 +103,18 @@ class Cluster:
         if self._ours:
             self.ray.shutdown()
 
+    def _nodes_on_demand(self) -> list[Mapping[str, float]]:
+        """The resources of each node that an autoscaler may start."""
+        try:
+            groups = self.ray._private.state.state.get_cluster_config().node_group_configs
+        except (AttributeError, self.ray.exceptions.RayError):  # None is known, as to a client.
+            return []
+        return [
+            dict(group.resources)
+            for group in groups
+            for _ in range(_MOST_NEW_NODES if group.max_count < 0 else group.max_count)
+        ]
+
     def _connect(self, address: str) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         host, _, port = address.removeprefix("ray://").rpartition(":")
@@ -100,6 +122,11 @@ class Cluster:
             if port.isdecimal():  # Ray itself would go on trying a closed port for minutes.
                 socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
             self.ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        except RuntimeError as error:  # It names the versions of Ray and Python that differ.
+            raise MctgError(
+                f"Cannot join the Ray cluster at {address}: {' '.join(str(error).split())} Install "
+                "the same Ray and Python here as on the cluster."
+            ) from error
         except (OSError, ValueError, OverflowError) as error:
             raise MctgError(
                 f"Cannot reach a Ray cluster at {address}: {error}. Start one with `ray start "
@@ -118,4 +145,6 @@ class Cluster:
         except self.ray.exceptions.RayTaskError as error:
             raise error.cause from error
         _unpack(files, place.out)
+        if (place.out / "generator").is_dir():  # The worker has recorded it only on its own node.
+            remember_as_own(place.out / "generator")
         return dict(result)

@@ -29,7 +29,7 @@ def new_judge(dataset: Dataset, settings: JudgeSettings, model: ModelRef) -> Pla
 
 
 def saved_judge(dataset: Dataset, given: Path) -> PlannedJudge:
-    folder, text = JudgeFolder.open(_folder_for(dataset, given)), dataset.judge_text
+    folder, text = JudgeFolder.open(_folder_for(dataset, given)), dataset.judge_text.real
     for aspect, attribute in dataset.grid.attributes():
         if attribute not in folder.grid.aspects.get(aspect, ()):
             raise MctgError(

@@ -122,12 +122,13 @@ class Plan:
             "judge_texts": len(dataset.judge_text),
             "judge_job": judge.name,
         }
+        real, pool = dataset.judge_text.real, pool.real
         for split_set in split_sets:
             notes = [
                 f"{dataset.name}: {n}" for n in (f"{split_set.summary()} ran.", *split_set.notes)
             ]
             for split in split_set.splits:
-                rows = dataset.judge_text, corpus.only(split.seen), corpus.only(split.unseen)
+                rows = real, corpus.only(split.seen), corpus.only(split.unseen).real
                 length = self.preset.generation().max_tokens
                 against = Reference(*rows, encoder, self.perplexity_model, length)
                 shared = [f"{dataset.name}: {warning}"] if (warning := split_warning(split)) else []
@@ -234,7 +235,7 @@ class Plan:
             c: n * len(generation.openings) for c, n in samples_for(split, generation).items()
         }
         if label == reference.KEYWORDS:
-            return jobs.StringKeywords(title, seen, wanted, seed)
+            return jobs.StringKeywords(title, seen.real or seen, wanted, seed)
         tokenizer = self._resolve(self.preset.settings(MethodSettings, label).backbone)
         return jobs.DrawRealTexts(
             title, label, pool, split, wanted, tokenizer, generation.max_tokens, seed

@@ -22,7 +22,7 @@ def _score_sides(place: Place, split: Split, score: Callable[[Texts], Scores]) -
     """Score each side apart, and write the values of texts in the order of the texts' file."""
     records = read_json_lines(place.inputs["texts"] / TEXTS)
     if not records:
-        raise MctgError("There is no text to score: the judge trained on all of it.")
+        raise MctgError("There is no real text to score that the judge has not trained on.")
     asked = [tuple(record[aspect] for aspect in split.grid.aspects) for record in records]
     per_text: dict[str, list[Any]] = {}
     per_side: dict[str, dict[str, Any]] = {}

@@ -1,7 +1,7 @@
 """Judges: the classifiers that score generated text. No method ever sees one."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,8 @@ class Judge:
     predict: Callable[[Sequence[str]], list[Combination]]
     about: Mapping[str, Any]
     """Its `fingerprint`, `model`, and `held_out` accuracy (None where that is not known)."""
+    trained_on: frozenset[str] = field(default=frozenset(), repr=False)
+    """The `text_mark` of each text that it is known to have trained on."""
 
     def verdicts(self, texts: Sequence[str]) -> list[dict[str, str]]:
         """The judge's attribute for each aspect of each text."""
@@ -65,6 +67,11 @@ def divide_for_judge(corpus: Corpus, settings: JudgeSettings) -> tuple[Corpus, C
             "No text is left for the judge that the generator does not have too. Put other texts "
             "in cls.jsonl, or delete that file to have gen.jsonl divided."
         )
+    if not corpus.real:
+        raise MctgError(
+            "Every row is marked as model-written, and a judge is measured on real rows only. Give "
+            "the merged table, which `mctg review --merged` writes."
+        )
     training, held_out = corpus.divide(settings.validation)
     for ids, (aspect, attribute) in enumerate(corpus.grid.attributes()):
         if not any(ids in corpus.grid.attribute_ids(cell) for cell in training.cells):
@@ -74,8 +81,8 @@ def divide_for_judge(corpus: Corpus, settings: JudgeSettings) -> tuple[Corpus, C
             )
     if not held_out:
         raise MctgError(
-            f"{len(corpus)} texts are too few to train a judge and measure it. Add rows, or check "
-            "that --group does not join most of them."
+            f"{len(corpus.real)} real texts are too few to train a judge and measure it. Add rows, "
+            "or check that --group does not join most of them."
         )
     return training, held_out
 
@@ -135,7 +142,7 @@ class JudgeFolder:
         if self.about["model"] == "published":
             return Judge(self.grid, published.load(self.path, self.grid, device), self.about)
         stored = ModelRef(str((self.path / _ENCODER).resolve()), "")
-        model = AutoModel.from_config(stored.load(AutoConfig))
+        model = AutoModel.from_config(stored.load(AutoConfig), trust_remote_code=False)
         use_fast_kernels(model)
         max_tokens = read_manifest(self.path, "judge")["settings"]["max_tokens"]
         classifier = Classifier(Encoder(model, stored.load(AutoTokenizer), max_tokens), self.grid)
@@ -144,4 +151,5 @@ class JudgeFolder:
         except RuntimeError as error:
             cause = f"the field aspects, or the folder {_ENCODER}, does not fit the weights"
             raise DamagedFileError(self.path / MANIFEST, cause) from error
-        return Judge(self.grid, classifier.to(pick_device(device)).eval().predict, self.about)
+        predict = classifier.to(pick_device(device)).eval().predict
+        return Judge(self.grid, predict, self.about, self.trained_on)

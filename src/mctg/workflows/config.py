@@ -15,7 +15,7 @@ from mctg.core.hashing import digest
 from mctg.core.settings import Settings
 from mctg.core.storage import PathLike, json_lines, write_text
 from mctg.data.dataset import Dataset, load
-from mctg.data.files import read_bytes
+from mctg.data.source import read_bytes
 from mctg.protocols.build import SplitOptions
 
 _STAMP = "# Written by mctg tune, which replaces it only while it is unedited: "
@@ -31,6 +31,7 @@ class _Data(Settings):
     encoding: str | None = None
     delimiter: str | None = None
     header: int | None = None
+    missing: list[str] | None = None
 
 
 class _Config(SplitOptions):
@@ -112,13 +113,12 @@ def _in_memory(dataset: Dataset) -> bool:
     return dataset.path is None and dataset.name != "sample"
 
 
-def _records(dataset: Dataset) -> list[dict[str, str]]:
+def _records(dataset: Dataset) -> list[dict[str, Any]]:
     corpus, columns = dataset.corpus, dataset.columns
     groups = corpus.group_labels or [""] * len(corpus)
     return [
-        {columns.text: text, **corpus.grid.named(combination)}
-        | ({columns.group: group} if columns.group else {})
-        for text, combination, group in zip(corpus.texts, corpus.combinations, groups)
+        record | ({columns.group: group} if columns.group else {})
+        for record, group in zip(corpus.records(columns.text), groups)
     ]
 
 

@@ -10,11 +10,19 @@ from mctg.core.errors import MctgError, require_at_least
 from mctg.core.grid import Combination, Grid
 from mctg.core.presets import SECTIONS, Overrides, Preset, merge_overrides
 from mctg.core.progress import log
-from mctg.core.storage import PathLike, check_writable, remove
+from mctg.core.storage import PathLike, check_writable, claimed, remove
 from mctg.data.corpus import Corpus
 from mctg.data.dataset import as_dataset
 from mctg.data.writing import check_table_path
-from mctg.filling.cells import TRIES, Cell, Pattern, chosen, short_cells, with_new
+from mctg.filling.cells import (
+    TRIES,
+    Cell,
+    Pattern,
+    chosen,
+    short_cells,
+    with_new,
+    without_impossible,
+)
 from mctg.filling.estimate import estimate
 from mctg.filling.job import Job
 from mctg.filling.language import language_warning
@@ -69,6 +77,8 @@ def fill(
     rehearse: bool = False,
     max_requests: int | None = None,
     max_total_tokens: int | None = None,
+    trust: bool = False,
+    cross: bool = False,
 ) -> Filled:
     """Bring every cell up to `per_cell` texts, trying about `tries` candidates at most for each.
 
@@ -76,7 +86,8 @@ def fill(
     `method` is a method's name, a plug-in or a saved generator. `only` and `skip` are lists of
     {aspect: attribute}; one may name just some aspects. `new` adds attributes that have no rows, as
     {aspect: {attribute: description}}. The ending of `out` picks its format, and with `out` an
-    interrupted call goes on when repeated. `dry_run` and `rehearse` write no rows.
+    interrupted call goes on when repeated. `dry_run` and `rehearse` write no rows. `cross` says
+    that aspects which seem to be nested, as a shelf is in its department, can be combined freely.
     """
     caps = {"tries": tries, "max_requests": max_requests, "max_total_tokens": max_total_tokens}
     require_at_least(1, per_cell=per_cell)
@@ -88,13 +99,20 @@ def fill(
     elif out is not None:
         check_not_input(Path(out), dataset)
         check_table_path(Path(out), overwrite)
-    cells = short_cells(corpus, chosen(grid, only, skip), per_cell, tries or TRIES)
+    if not corpus.real:
+        raise MctgError(
+            "Every row is marked as model-written, so there is no real text to learn from. Give "
+            "your own table, or the one that `mctg review --merged` writes."
+        )
+    wanted = chosen(grid, only, skip)
+    wanted = wanted if cross or rehearse else without_impossible(corpus, grid, wanted, only)
+    cells = short_cells(corpus, wanted, per_cell, tries or TRIES)
     if rehearsal := Rehearsal.of(corpus, per_cell, tries or TRIES, seed) if rehearse else None:
         corpus, grid, cells = rehearsal.seen, dataset.grid, rehearsal.cells
     elif not cells:
         log.warning(f"Every chosen cell already has {per_cell} texts, so nothing was written.")
         return Filled([], [])
-    job = _job(method, preset, options, seed, device, Caps(max_requests, max_total_tokens))
+    job = _job(method, preset, options, seed, device, Caps(max_requests, max_total_tokens), trust)
     if rehearsal and job.saved and (known := set(job.saved.seen) & set(cells)):
         raise MctgError(
             f"The saved generator has trained on {'/'.join(min(known))}, which a rehearsal must "
@@ -111,17 +129,21 @@ def fill(
 
     total = sum(cell.needed for cell in cells.values())
     log.info(f"Writing {total:,} texts for {len(cells)} {'hidden ' * rehearse}cell(s) with {name}.")
-    kind = "rehearsal" if rehearse else "unfinished"
-    folder = None if out is None else Path(out).with_name(f".{Path(out).name}.{kind}")
-    if rehearsal:
-        found, outcome = rehearsal.run(job, folder)
-        rows = []
-    else:
-        found, outcome = None, job.run(corpus, grid, cells, folder)
-        if (rows := new_rows(dataset, cells)) and out is not None:
-            write_rows(Path(out), dataset, grid, cells)
-    if folder and all(len(cell.texts) == cell.needed for cell in cells.values()):
-        remove(folder)
+    path, kind = None if out is None else Path(out), "rehearsal" if rehearse else "unfinished"
+    folder = path and path.with_name(f".{path.name}.{kind}")
+    # A rehearsal writes no file, so it does not keep a fill from writing that one.
+    with claimed(path and path.with_name(f"{path.name}.{kind}") if rehearse else path, overwrite):
+        if rehearsal:
+            found, outcome = rehearsal.run(job, folder)
+            rows = []
+        else:
+            export = dataset.export()
+            found, outcome = None, job.run(corpus, grid, cells, folder)
+            if (rows := list(map(export.nested, new_rows(export, cells)))) and path:
+                check_table_path(path, overwrite)  # Another program may have made it since.
+                write_rows(path, dataset, export, grid, cells)
+        if folder and all(len(cell.texts) == cell.needed for cell in cells.values()):
+            remove(folder)
     return Filled(
         rows, _report(corpus, grid, cells), name, outcome.usage, outcome.capped, None, found
     )
@@ -134,14 +156,16 @@ def _job(
     seed: int,
     device: str,
     caps: Caps,
+    trust: bool,
 ) -> Job:
     pick_device(device)
     given = merge_overrides(options)
     if method is None:
         method = "in-context" if "endpoint" in given else default_method(given)
     if isinstance(method, Generator) or _is_saved(os.fspath(method)):
-        saved = method if isinstance(method, Generator) else load_generator(method, device=device)
-        saved = saved.with_options(_decoding_options(saved, given))
+        if not isinstance(method, Generator):
+            method = load_generator(method, device=device, trust=trust)
+        saved = method.with_options(_decoding_options(method, given))
         return Job(saved.recipe, saved, Preset.load(preset or "small", given), seed, device, caps)
     if (name := os.fspath(method)) in reference.DESCRIPTIONS:
         raise MctgError(f"{name} is a reference row of `bench`. Name a method that writes text.")
@@ -161,7 +185,7 @@ def _is_saved(method: str) -> bool:
 
 
 def _decoding_options(saved: Generator, given: Mapping[str, Any]) -> dict[str, Any]:
-    fixed = saved.recipe.settings.keys() - saved.recipe.decoding().keys()
+    fixed = saved.recipe.settings.keys() - saved.recipe.adjustable()
     if unread := sorted(given.keys() & fixed):
         log.warning(f"The generator is trained already, so it ignores {', '.join(unread)}.")
     for_checks = set(SECTIONS) - {"generation"}

@@ -8,11 +8,10 @@ import huggingface_hub
 
 from mctg.core.errors import MctgError
 from mctg.core.hashing import digest
-from mctg.core.manifests import read_manifest
 from mctg.core.presets import Overrides, Preset
 from mctg.core.progress import log
 from mctg.core.settings import LoopSettings
-from mctg.core.storage import MANIFEST, PathLike, check_new_folder, checkpoints_for, remove
+from mctg.core.storage import MANIFEST, PathLike, check_new_folder, checkpoints_for, claimed, remove
 from mctg.data.dataset import as_dataset
 from mctg.data.writing import check_table_path, write_table
 from mctg.lm.device import pick_device
@@ -21,7 +20,6 @@ from mctg.methods.card import CARD
 from mctg.methods.drafts.filter import FILTER
 from mctg.methods.generator import Generator, fit_generator, read_generator
 from mctg.methods.recipe import recipes
-from mctg.methods.registry import MethodRef
 from mctg.protocols.build import SplitOptions
 from mctg.runner import reference
 from mctg.training.loop import Session
@@ -40,7 +38,7 @@ def train(
     device: str = "auto",
     **split_options: Any,
 ) -> Generator:
-    """Fit a method on every row, or on the seen side of a split such as `"acd:0"`.
+    """Fit a method on every row, or as `bench` would on a split such as `"acd:0"`.
 
     With `out`, the generator is saved there, and an interrupted call goes on when repeated.
     """
@@ -52,7 +50,9 @@ def train(
     dataset, how = as_dataset(data), SplitOptions.parse(split_options, "split")
     if split is None and how != SplitOptions():
         raise MctgError("Options that shape splits need --split, as in --split acd:0.")
-    corpus = dataset.corpus.only(named_split(dataset, split, how).seen) if split else dataset.corpus
+    corpus = dataset.corpus
+    if split:  # It is for measuring, so the judge's text is left to the judge.
+        corpus = dataset.generator_text.only(named_split(dataset, split, how).seen)
     recipe = recipes([method], Preset.load(preset, options))[method]
     for warning in recipe.warnings(corpus.cells):
         log.warning(warning)
@@ -73,20 +73,15 @@ def load_generator(source: PathLike, *, device: str = "auto", trust: bool = Fals
     """A saved generator, from a folder or a Hugging Face hub id.
 
     One that names a plug-in runs that code, and one that names an endpoint sends your key there.
-    From the hub, those load only with `trust`.
+    Those need `trust`, unless you saved them on this machine and they have not changed.
     """
     folder = Path(source).expanduser()
-    if folder.exists() or folder.is_absolute() or len(folder.parts) != 2 or folder.parent.is_dir():
-        return read_generator(folder, device)
-    with hub_errors(str(source)):
-        files = [MANIFEST, WEIGHTS, FILTER, CARD]
-        folder = Path(huggingface_hub.snapshot_download(str(source), allow_patterns=files))
-    manifest = read_manifest(folder, "generator")
-    endpoint = manifest["settings"].get("endpoint")
-    if not trust and (endpoint or not MethodRef(manifest["method"]).built_in):
-        action = f"call {endpoint}" if endpoint else f"run the code {manifest['method']}"
-        raise MctgError(f"{source} would {action}. Pass --trust if you trust its author.")
-    return read_generator(folder, device)
+    on_disk = folder.exists() or folder.is_absolute() or folder.parent.is_dir()
+    if not on_disk and len(folder.parts) == 2:
+        with hub_errors(str(source)):
+            files = [MANIFEST, WEIGHTS, FILTER, CARD]
+            folder = Path(huggingface_hub.snapshot_download(str(source), allow_patterns=files))
+    return read_generator(folder, device, trust=trust)
 
 
 def generate(
@@ -103,11 +98,12 @@ def generate(
     trust: bool = False,
 ) -> list[dict[str, str]]:
     """`Generator.generate`, on a generator or a saved one. The ending of `out` picks a format."""
-    if out is not None:
-        check_table_path(Path(out), overwrite)
-    if not isinstance(generator, Generator):
-        generator = load_generator(generator, device=device, trust=trust)
-    records = generator.generate(attributes, n, opening=opening, seed=seed, options=options)
-    if out is not None:
-        write_table(Path(out), ["text", *generator.grid.aspects], records)
+    if path := None if out is None else Path(out):
+        check_table_path(path, overwrite)
+    with claimed(path, overwrite):
+        if not isinstance(generator, Generator):
+            generator = load_generator(generator, device=device, trust=trust)
+        records = generator.generate(attributes, n, opening=opening, seed=seed, options=options)
+        if path:
+            write_table(path, ["text", *generator.grid.aspects], records, generator.grid.aspects)
     return records

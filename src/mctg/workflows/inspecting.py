@@ -21,7 +21,9 @@ def inspect(data: Any, *, thin: int | None = None) -> dict[str, Any]:
     dataset = as_dataset(data)
     corpus, grid = dataset.corpus, dataset.grid
     least = thin or statistics.median(corpus.counts.values()) / 4
-    empty = [c for c in grid.combinations() if c not in corpus.counts]
+    nested = diagnostics.nested_aspects(grid, corpus.cells)
+    possible = (c for c in grid.combinations() if all(n.allows(grid.named(c)) for n in nested))
+    empty = [c for c in possible if c not in corpus.counts]
     labels = defaultdict(list)
     for text, combination in zip(corpus.texts, corpus.combinations):
         labels[canonical(text)].append((text, combination))
@@ -33,11 +35,13 @@ def inspect(data: Any, *, thin: int | None = None) -> dict[str, Any]:
     repeated = [rows for rows in labels.values() if len(rows) > 1]
     return {
         "rows": len(corpus),
+        "generated_rows": sum(corpus.written),
         "judge_rows": dataset.judge_file and len(dataset.judge_file),
         "skipped_rows": dataset.skipped_rows,
         "text_column": dataset.columns.text,
         "group_column": dataset.columns.group,
         "ignored_columns": dataset.columns.ignored,
+        "doubts": list(dataset.doubts),
         "aspects": grid.to_json()["aspects"],
         "cells": [
             {"attributes": grid.named(c), "count": corpus.counts[c]} for c in grid.combinations()
@@ -49,6 +53,7 @@ def inspect(data: Any, *, thin: int | None = None) -> dict[str, Any]:
         "conflicts": conflicts,
         "misspelt": _misspelt(corpus),
         "confounded": [list(pair) for pair in diagnostics.confounded_aspects(grid, corpus.cells)],
+        "nested": [[nesting.inner, nesting.outer] for nesting in nested],
         "undetermined": [
             grid.named(c) for c in diagnostics.undetermined(grid, corpus.cells, empty)
         ],

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,16 @@ from mctg.core.presets import Overrides, Preset
 from mctg.core.progress import log
 from mctg.core.storage import PathLike, check_new_folder, checkpoints_for, remove
 from mctg.data.corpus import Corpus, canonical
-from mctg.data.dataset import Dataset, as_dataset
-from mctg.data.files import FileOptions, is_saved_dataset
+from mctg.data.dataset import Dataset, as_dataset, file_options
+from mctg.data.files import JUDGE_FILE, is_bundle, parts_of
 from mctg.data.generated import read_beside, read_generated
 from mctg.data.similar import repeats_earlier
+from mctg.data.source import FileOptions
 from mctg.lm.backbone import Backbone
 from mctg.lm.loading import ModelRef
 from mctg.scoring.contract import Reference, Texts
 from mctg.scoring.intervals import accuracy_intervals, quality_intervals
-from mctg.scoring.judge import Judge, JudgeFolder, train_judge
+from mctg.scoring.judge import Judge, JudgeFolder, text_mark, train_judge
 from mctg.scoring.measures import find_copies, measure, variety
 from mctg.scoring.natural.scorer import LEAST_TEXTS, Natural, NaturalSettings
 from mctg.scoring.scorer import score_texts
@@ -72,6 +74,7 @@ def score(
     encoding: str | None = None,
     delimiter: str | None = None,
     header: int | None = None,
+    missing: Sequence[str] | None = None,
     reference: Any = None,
     perplexity_model: str | None = None,
     judge_model: str | None = None,
@@ -83,7 +86,8 @@ def score(
     Each has its text under `text` or `review` (or the key that `text` names) and a key for each
     aspect. Without a judge, the accuracies are None and have no intervals. `reference` is real
     text, with or without labels, against which `natural` and copies are measured. `natural`
-    reads with the perplexity model, and tunes the encoder `judge_model`.
+    reads with the perplexity model, and tunes the encoder `judge_model`. Texts that the judge
+    trained on are left out, and counted in `known_to_judge`.
 
     The arguments for reading are those of `mctg.load`. `aspects` limits the aspects that are
     judged. `reference` is read with them only if it cannot be read without.
@@ -92,9 +96,12 @@ def score(
         judge = load_judge(judge, device=device)
     if group or describe:
         log.warning("--group and --describe change no score: each text is judged on its own.")
-    options = FileOptions(sheet, encoding, delimiter, header)
+    options = file_options(sheet, encoding, delimiter, header, missing)
     aspects = [aspects] if isinstance(aspects, str) else aspects
     rows, attributes = read_generated(texts, judge.grid if judge else None, options, text, aspects)
+    given = len(rows)
+    if judge:
+        rows, attributes = _unknown_to(judge, rows, attributes)
     real = [] if reference is None else _real_texts(reference, options, text)
     layers = Preset.load(preset)
     scorer = Backbone(perplexity_model or layers.perplexity.model, device)
@@ -113,23 +120,35 @@ def score(
         scores |= accuracy_intervals({("", 0): scored}, scores)
     scores |= quality_intervals({("", 0): scored}, scores)
     about = {"perplexity_model": scorer.ref.name, "judge": dict(judge.about) if judge else None}
-    return scores | about
+    return scores | about | {"known_to_judge": given - len(rows)}
+
+
+def _unknown_to(
+    judge: Judge, texts: list[str], attributes: list[dict[str, str]]
+) -> tuple[list[str], list[dict[str, str]]]:
+    """A judge knows the labels of the texts that it trained on, so those measure nothing."""
+    fresh = [text_mark(text) not in judge.trained_on for text in texts]
+    if not any(fresh):
+        raise MctgError("The judge trained on every one of these texts. Give it other texts.")
+    if not all(fresh):
+        log.warning(f"Left out {fresh.count(False)} text(s) that the judge trained on.")
+    return list(compress(texts, fresh)), list(compress(attributes, fresh))
 
 
 def _real_texts(reference: Any, options: FileOptions, text: str | None) -> list[str]:
     """The texts of a data set, or of a table that need have no labels."""
     path = Path(reference) if isinstance(reference, str | os.PathLike) else None
-    layout = (
-        path and (path.is_dir() or path.suffix.lower() == ".zip") and not is_saved_dataset(path)
-    )
-    if isinstance(reference, Dataset) or layout or (path and reference == "sample"):
+    if isinstance(reference, Dataset) or (
+        path and (reference == "sample" or (is_bundle(path) and JUDGE_FILE in parts_of(path)))
+    ):
         dataset = as_dataset(reference)
-        texts = [*dataset.generator_text.texts, *dataset.judge_text.texts]
+        texts = [*dataset.generator_text.real.texts, *dataset.judge_text.real.texts]
     else:
-        texts = [one for one in read_beside(reference, None, options, text)[0] if one.strip()]
+        found = read_beside(reference, None, options, text, real=True)[0]
+        texts = [one for one in found if one.strip()]
     if len(set(texts)) < LEAST_TEXTS:
         raise MctgError(
-            f"The reference has {len(set(texts))} different text(s), too few to learn what is "
+            f"The reference has {len(set(texts))} different real text(s), too few to learn what is "
             f"natural. Give at least {LEAST_TEXTS}, and a few hundred if you can."
         )
     return texts
@@ -150,7 +169,9 @@ def _natural(
     corpus = Corpus.build(Grid({}), kept, [()] * len(kept))
     models = ModelRef.resolve(encoder) if encoder else None, model.ref
     against = Reference(corpus, corpus, corpus, *models, preset.generation().max_tokens)
-    scorer = Natural(NaturalSettings.parse(preset.section("natural"), "natural"), against, "auto")
+    scorer = Natural(
+        NaturalSettings.parse(preset.section("natural"), "natural"), against, str(model.device)
+    )
     scorer.model = model
     scorer.fit()
     return scorer.score(Texts(texts, [()] * len(texts)))["natural"]

@@ -9,7 +9,8 @@ from mctg.core.errors import MctgError, require_at_least
 from mctg.core.grid import Grid, match_name
 from mctg.core.progress import log
 from mctg.core.storage import PathLike
-from mctg.data.files import FileOptions, read_table
+from mctg.data.files import read_table
+from mctg.data.source import FileOptions
 from mctg.data.writing import check_table_path
 from mctg.reporting.rating.items import draw, items_of
 from mctg.reporting.rating.sheet import read_sheet, write_sheet

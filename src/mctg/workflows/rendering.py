@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mctg.core.grid import match_name
-from mctg.core.storage import PathLike, check_new_file, write_text
+from mctg.core.storage import PathLike, check_ending, check_new_file, write_text
 from mctg.reporting import formats, latex, page
 from mctg.reporting.results import Results
 from mctg.runner.folder import RunFolder
@@ -19,7 +19,12 @@ _RENDERERS = {
     "latex-tables": latex.for_a_paper,
     "csv": formats.csv,
 }
-_ENDINGS = {".md": "markdown", ".tex": "latex", ".csv": "csv"}
+_ENDINGS = {
+    **dict.fromkeys((".html", ".htm", ""), "html"),
+    **dict.fromkeys((".md", ".markdown"), "markdown"),
+    ".tex": "latex",
+    ".csv": "csv",
+}
 
 
 @dataclass(frozen=True)
@@ -45,12 +50,13 @@ def report(
     `methods` names the rows to show, and by default there are all of them.
     """
     path = None if out is None else Path(out)
-    format = match_name(
-        "format", format or _ENDINGS.get(path.suffix.lower() if path else "", "html"), _RENDERERS
-    )
+    ending = path.suffix.lower() if path else ""
     if path:
+        # A named format may go into a plain text file too.
+        check_ending(path, [*_ENDINGS, ".txt"] if format else _ENDINGS)
         check_new_file(path, overwrite)
-    elif format == "html":
+    format = match_name("format", format or _ENDINGS[ending], _RENDERERS)
+    if path is None and format == "html":
         path = Path(run) / PAGE
     folder = RunFolder(Path(run))
     results = Results.read(folder, _only(folder.manifest(), methods) if methods else None)

@@ -3,7 +3,7 @@
 import os
 
 from mctg.core.errors import import_extra
-from mctg.core.listening import address, listen
+from mctg.core.listening import listen
 from mctg.core.progress import log
 from mctg.core.storage import PathLike
 from mctg.methods.generator import Generator
@@ -34,6 +34,6 @@ def serve(
             generator = load_generator(generator, device=device, trust=trust)
         if judge is not None and not isinstance(judge, Judge):
             judge = load_judge(judge, device=device)
-        app = build_app(Service(generator, judge))
-        log.warning(f"Serving at {address(host, listener)} (Ctrl-C stops it).")
-        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+        app = build_app(Service(generator, judge), listener)
+        log.warning(f"Serving at {listener.address} (Ctrl-C stops it).")
+        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener.socket])

@@ -12,6 +12,7 @@ from mctg.core.settings import GenerationSettings
 from mctg.core.storage import (
     PathLike,
     atomic,
+    check_ending,
     check_new_file,
     check_new_folder,
     json_lines,
@@ -54,6 +55,7 @@ def splits(
     )
     if out is not None:
         check_new_file(Path(out), overwrite)
+        check_ending(Path(out), (".jsonl", ".ndjson", ".txt", ""))
     if export is not None:
         check_new_folder(Path(export))
     if shape is not None:
@@ -104,8 +106,7 @@ def _export(
 
     with atomic(out) as scratch:
         for split in found:
-            seen = dataset.generator_text.only(split.seen)
-            rows = ({"text": t, **named(c)} for t, c in zip(seen.texts, seen.combinations))
+            rows = dataset.generator_text.only(split.seen).records()
             folder = scratch / f"{split.protocol}-{split.index}"
             write_text(folder / "train.jsonl", json_lines(rows))
             write_text(folder / "requests.jsonl", json_lines(requests(split)))

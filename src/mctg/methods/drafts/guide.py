@@ -91,7 +91,7 @@ class Guide(nn.Module):
     def _calibrate(self, logits: Tensor, targets: Tensor) -> None:
         """Scale each aspect's logits so that they give `targets` the highest likelihood. With
         more dimensions than it has texts for, the guide is otherwise far too sure of itself."""
-        scales = torch.logspace(-2, 0, 15, device=logits.device)
+        scales = torch.logspace(-2, 0, 15).to(logits.device)  # MPS has no logspace.
         scaled = (scales[:, None, None] * logits).split(self.grid.shape, -1)
         factor = torch.cat(
             [
