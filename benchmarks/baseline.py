@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM
 from mctg.core.grid import Combination
 from mctg.lm.stream import cache_keyword
 from mctg.methods.dcg import Dcg
-from mctg.training.joint import Batch
+from mctg.training.examples import Batch
 
 
 class PlainDcg(nn.Module):

@@ -10,17 +10,17 @@ import json
 import sys
 
 import mctg
-from mctg.core.presets import Preset
+from mctg.core.config import Config
 from mctg.data.corpus import Corpus
 from mctg.filling.rehearsal import oversampled
-from mctg.lm.loading import ModelRef
+from mctg.lm.models import ModelRef
 from mctg.scoring.contract import Reference
-from mctg.scoring.gains import worth
+from mctg.scoring.intervals import worth
 from mctg.scoring.registry import ScorerRecipe
 from mctg.scoring.worth import drawn
 
 if __name__ == "__main__":
-    data, preset = mctg.load(sys.argv[1]), Preset.load("modern")
+    data, preset = mctg.load(sys.argv[1]), Config.load("modern")
     [split] = mctg.splits(data, "hold-out")
     seen, withheld = data.corpus.only(split.seen), data.corpus.only(split.unseen)
     encoder, tokens = ModelRef.resolve(preset.judge.model), preset.generation().max_tokens

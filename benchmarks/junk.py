@@ -12,11 +12,11 @@ from collections.abc import Sequence
 from statistics import fmean
 
 import mctg
+from mctg.core.config import Config
 from mctg.core.memory import reuse_freed_memory
-from mctg.core.presets import Preset
 from mctg.data.corpus import Corpus
-from mctg.lm.loading import ModelRef
-from mctg.runner.keywords import string_keywords
+from mctg.lm.models import ModelRef
+from mctg.methods.references import string_keywords
 from mctg.scoring.contract import Reference, Texts
 from mctg.scoring.registry import ScorerRecipe
 
@@ -74,7 +74,7 @@ def share(scorer: mctg.Scorer, texts: Sequence[str]) -> float:
 
 
 def fitted(real: Corpus, name: str = "small", options: dict | None = None) -> mctg.Scorer:
-    preset = Preset.load(name, options)
+    preset = Config.load(name, options)
     models = map(ModelRef.resolve, (preset.judge.model, preset.perplexity.model))
     reference = Reference(real, real, real, *models, preset.generation().max_tokens)
     scorer = ScorerRecipe.resolve("natural", preset).build(reference, "auto")

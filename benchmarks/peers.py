@@ -16,7 +16,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import mctg
-from mctg.lm.loading import quiet_transformers
+from mctg.lm.models import quiet_transformers
 
 TEXTS, TOKENS, TOP_K = 64, 32, 200
 

@@ -10,7 +10,6 @@ import sys
 import torch
 
 import mctg
-from mctg.lm import int8
 from mctg.lm.backbone import Backbone
 
 if __name__ == "__main__":

@@ -17,11 +17,11 @@ from meta_trial import PLANS, best
 
 from mctg.protocols.split import MODES
 from mctg.reporting import plots
-from mctg.reporting.averages import Averages
-from mctg.reporting.formats import markdown_table
-from mctg.reporting.table import Table, number, percent
+from mctg.reporting.api import markdown_table
+from mctg.reporting.pooled_measures import Averages
+from mctg.reporting.table import ReportTable, number, percent
 from mctg.scoring.intervals import Estimate, Interval, gap_estimate, interval, paired_difference
-from mctg.scoring.summary import GAP_PROTOCOLS, MAIN_CELLS, gap
+from mctg.scoring.measures import GAP_PROTOCOLS, MAIN_CELLS, gap
 
 SCORES = Path(__file__).parent / "scores"
 DOCS = Path(__file__).parent.parent / "docs"
@@ -49,10 +49,10 @@ PUBLISHED_DCG = ("DCG, as published", "1", "81.0", "76.1", "80", "84")
 """Yelp's ACD splits, from the authors' repository."""
 UNTIMED = ("fluent", "meta-fluent")
 """They ran on another processor than the other rows of their table."""
-TABLES: dict[str, Callable[[], Table]] = {}
+TABLES: dict[str, Callable[[], ReportTable]] = {}
 
 
-def table(make: Callable[[], Table]) -> Callable[[], Table]:
+def table(make: Callable[[], ReportTable]) -> Callable[[], ReportTable]:
     TABLES[make.__name__] = make
     return make
 
@@ -89,11 +89,11 @@ def accuracy(row: dict) -> str:
     return percent(row["accuracy"], row["accuracy_interval"])
 
 
-def make(header: str, rows: Sequence[Sequence[str]], labels: int = 1) -> Table:
-    return Table("", header.split("|"), rows, labels)
+def make(header: str, rows: Sequence[Sequence[str]], labels: int = 1) -> ReportTable:
+    return ReportTable("", header.split("|"), rows, labels)
 
 
-def quality(name: str) -> Table:
+def quality(name: str) -> ReportTable:
     rows = []
     for method, found in ranked(name).items():
         row = found["unseen"]
@@ -110,7 +110,7 @@ def quality(name: str) -> Table:
     return make("Method|Drafts|Usable|Joint|Natural|Duplicates|Variety|Worth", rows)
 
 
-def papers_measures(name: str) -> Table:
+def papers_measures(name: str) -> ReportTable:
     rows = []
     for method, found in ranked(name).items():
         seen, unseen = found["seen"], found["unseen"]
@@ -135,7 +135,7 @@ for run, name in {"yelp-acd-0": "yelp", "yelp-modern": "modern"}.items():
 
 
 @table
-def latent_hold_out() -> Table:
+def latent_hold_out() -> ReportTable:
     rows = [
         [
             method,
@@ -148,7 +148,7 @@ def latent_hold_out() -> Table:
 
 
 @table
-def junk() -> Table:
+def junk() -> ReportTable:
     found: dict[str, dict[str, str]] = {}
     for line in lines("junk"):
         found.setdefault(line["kind"], {})[line["data"]] = percent(line["natural"], digits=0)
@@ -161,7 +161,7 @@ def ratings(name: str) -> dict[str, dict]:
 
 
 @table
-def fluent() -> Table:
+def fluent() -> ReportTable:
     rows = []
     for data, name in FLUENT_RUNS.items():
         for method in ("real-text", "fluent", "compose"):
@@ -180,7 +180,7 @@ def fluent() -> Table:
 
 
 @table
-def fluent_ablation() -> Table:
+def fluent_ablation() -> ReportTable:
     found = {"fluent": sides("fluent-yelp")["fluent"], **sides("fluent-ablation")}
     rows = [
         [
@@ -196,7 +196,7 @@ def fluent_ablation() -> Table:
 
 
 @table
-def blind_reading() -> Table:
+def blind_reading() -> ReportTable:
     keys = ("natural", "natural_by_scorer")
     rows = [
         [data * (not i), method, str(r["texts"]), *(percent(r[key], digits=0) for key in keys)]
@@ -207,7 +207,7 @@ def blind_reading() -> Table:
 
 
 @table
-def yelp_kept() -> Table:
+def yelp_kept() -> ReportTable:
     rows = [
         [method, percent(r["natural_and_right"], r["natural_and_right_interval"])]
         for method, r in ratings("yelp-acd-0").items()
@@ -216,7 +216,7 @@ def yelp_kept() -> Table:
 
 
 @table
-def agreement() -> Table:
+def agreement() -> ReportTable:
     found = {data: read(name)["ratings"]["agreement"][0] for data, name in SHEETS.items()}
     rows = [
         [data, str(r["texts"]), percent(r["with_judge"], digits=0), number(r["kappa"], 2)]
@@ -254,7 +254,7 @@ def averages(method: str) -> Averages:
 
 
 @table
-def protocols() -> Table:
+def protocols() -> ReportTable:
     cells = [*MAIN_CELLS, ("few-shot", "seen"), ("few-shot", "unseen")]
     columns = []
     for found in map(averages, ("ctrl", "meta-ctrl", "compose")):
@@ -272,7 +272,7 @@ def protocols() -> Table:
 
 
 @table
-def papers_set_up() -> Table:
+def papers_set_up() -> ReportTable:
     rows = [
         [
             method,
@@ -286,7 +286,7 @@ def papers_set_up() -> Table:
 
 
 @table
-def meta_tuning() -> Table:
+def meta_tuning() -> ReportTable:
     tried: dict[str, list[dict]] = {}
     for base in PLANS:
         for line in (line for line in lines("meta-tuning") if line["base"] == base):
@@ -318,7 +318,7 @@ def meta_gain(base: str, side: str) -> str:
 
 
 @table
-def meta_trial() -> Table:
+def meta_trial() -> ReportTable:
     """A trial is shown only once all of its planned seeds have run."""
     rows = []
     for base in (b for b, plan in PLANS.items() if len(trial_runs(b, "unseen")) == plan.seeds):
@@ -337,7 +337,7 @@ def meta_trial() -> Table:
 
 
 @table
-def meta_ablation() -> Table:
+def meta_ablation() -> ReportTable:
     found, rows = read("meta-ablation"), []
     differences = {
         (c["method"], c["versus"]): percent(c["difference"], c["interval"])
@@ -359,7 +359,7 @@ def meta_ablation() -> Table:
 
 
 @table
-def compose_against_ctrl() -> Table:
+def compose_against_ctrl() -> ReportTable:
     rows = []
     for split, names in COMPOSE_RUNS.items():
         found = sides(*names)
@@ -378,7 +378,7 @@ def compose_against_ctrl() -> Table:
 
 
 @table
-def compose_quality() -> Table:
+def compose_quality() -> ReportTable:
     rows = []
     for split, names in COMPOSE_RUNS.items():
         found = sides(*names)
@@ -397,7 +397,7 @@ def compose_quality() -> Table:
 
 
 @table
-def decoding_cost() -> Table:
+def decoding_cost() -> ReportTable:
     rows = [
         [r["data"], str(r["bare"]), str(r["compose"]), number(r["bare"] / r["compose"], 2)]
         for r in lines("decoding")
@@ -406,7 +406,7 @@ def decoding_cost() -> Table:
 
 
 @table
-def ablation() -> Table:
+def ablation() -> ReportTable:
     rows = [
         [
             r["row"] + " (Few-Shot)" * (r["protocol"] != "acd"),
@@ -421,14 +421,14 @@ def ablation() -> Table:
 
 
 @table
-def filling() -> Table:
+def filling() -> ReportTable:
     found = lines("fill")
     rows = [[r["data"], r["writer"], number(r["worth"], 2, r["worth_interval"])] for r in found]
     return make("Data|Writer|Worth", rows, 2)
 
 
 @table
-def filling_read() -> Table:
+def filling_read() -> ReportTable:
     rows = [
         [
             *(r["data"], r["writer"], str(r["texts"])),
@@ -440,7 +440,7 @@ def filling_read() -> Table:
 
 
 @table
-def fluent_worth() -> Table:
+def fluent_worth() -> ReportTable:
     found = lines("fluent-worth")
     return make(
         "Texts|Worth", [[r["texts"], number(r["worth"], 2, r["worth_interval"])] for r in found]
@@ -448,7 +448,7 @@ def fluent_worth() -> Table:
 
 
 @table
-def duplicates() -> Table:
+def duplicates() -> ReportTable:
     rows = [
         [r["data"], f"{r['rows']:,}", number(r["tenth"], 2), number(r["all"], 2)]
         for r in lines("duplicates")
@@ -457,7 +457,7 @@ def duplicates() -> Table:
 
 
 @table
-def speed() -> Table:
+def speed() -> ReportTable:
     found = read("speed")
     rows = [
         [
@@ -474,7 +474,7 @@ def speed() -> Table:
 
 
 @table
-def peers() -> Table:
+def peers() -> ReportTable:
     rows = []
     for processor, name in PROCESSORS.items():
         for i, found in enumerate(read(name)["decoding"]):
@@ -496,7 +496,7 @@ def peers() -> Table:
 
 
 @table
-def precision() -> Table:
+def precision() -> ReportTable:
     rows = [
         [r["model"].partition("/")[2], r["precision"], number(r["kl"], 4), number(r["perplexity"])]
         for r in lines("precision")
@@ -505,7 +505,7 @@ def precision() -> Table:
 
 
 @table
-def scale() -> Table:
+def scale() -> ReportTable:
     found = lines("scale")
     rows = [
         [

@@ -21,18 +21,18 @@ from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import mctg
+from mctg.benchmark.conformance import save_tiny_model
+from mctg.core.config import Config
 from mctg.core.memory import reuse_freed_memory
-from mctg.core.presets import Preset
 from mctg.lm.backbone import Backbone
+from mctg.lm.cpu.kernels import linear
 from mctg.lm.device import describe_machine
-from mctg.lm.kernels import linear
 from mctg.lm.sampler import Request
-from mctg.lm.tiny import save_tiny_model
-from mctg.methods.contrast import draw_rivals
+from mctg.methods.joint import draw_rivals
 from mctg.methods.recipe import Recipe
-from mctg.scoring.scorer import likelihoods
+from mctg.scoring.perplexity import likelihoods
 from mctg.training import meta, schedule
-from mctg.training.joint import Examples
+from mctg.training.examples import Examples
 from mctg.training.loop import Session, Update, optimise
 
 DECODERS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M")
@@ -183,7 +183,7 @@ def perplexity_paths(name: str, texts: Sequence[str]) -> tuple[Path, Path]:
 def against_published(dataset: mctg.Dataset, args: argparse.Namespace) -> dict:
     seen = dataset.generator_text.only(mctg.splits(dataset, "acd", count=1)[0].seen)
     options = {"backbone": args.backbone, "dropout": False, "precision": "float32", "epochs": 1}
-    recipe = Recipe.from_preset("meta-dcg", Preset.load("paper", options))
+    recipe = Recipe.from_config("meta-dcg", Config.load("paper", options))
     device = Backbone(args.backbone).device
     products = {
         "torch": product_rate(torch.nn.functional.linear, device),

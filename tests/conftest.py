@@ -10,10 +10,10 @@ import torch
 from hypothesis import settings
 
 import mctg
+from mctg.benchmark.conformance import BACKBONES, save_tiny_model
 from mctg.cli.main import main
-from mctg.core.presets import Preset
+from mctg.core.config import Config
 from mctg.lm.backbone import Backbone
-from mctg.lm.tiny import BACKBONES, save_tiny_model
 from mctg.methods.recipe import Recipe
 from mctg.scoring.registry import DEFAULTS
 from tests.api import Api
@@ -93,7 +93,6 @@ def tiny(models):
         "natural.max_positions": 1000,
         "natural.max_updates": 2,
         "natural.enabled": False,
-        "duplicates.enabled": False,
         "worth.enabled": False,
     }
 
@@ -114,7 +113,7 @@ def untrained(tiny):
 def bench(table, tiny, untrained, tmp_path):
     def run(methods="ctrl", data=table, options=None, **arguments):
         arguments = {"out": tmp_path / "run", "max_splits": 1} | arguments
-        base = untrained if methods == "real-text" else tiny
+        base = (untrained if methods == "real-text" else tiny) | {"duplicates.enabled": False}
         return mctg.bench(data, methods, options=base | (options or {}), **arguments)
 
     return run
@@ -137,7 +136,7 @@ def api(monkeypatch):
 def recipe(models, tiny):
     def make(name, kind="gpt2", **options):
         chosen = {"backbone": models[kind], "encoder": models["bert"]}
-        return Recipe.from_preset(name, Preset.load("small", tiny, chosen, {name: options}))
+        return Recipe.from_config(name, Config.load("small", tiny, chosen, {name: options}))
 
     return make
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import mctg
-from mctg.core import presets
+from mctg.core import config
 from tests.helpers import ROOT, records_of, write_lines
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,11 +17,11 @@ BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 @pytest.fixture
 def tiny_presets(tiny, monkeypatch):
-    read = presets._read
+    read = config._read
     brief = {f"{name}.max_updates": 4 for name in ("ctrl", "dcg", "compose")}
     brief["fluent.best_of"] = 1  # A random model's drafts are all turned down.
     monkeypatch.setattr(
-        presets, "_read", lambda name: presets.merge_overrides(read(name), tiny, brief)
+        config, "_read", lambda name: config.merge_overrides(read(name), tiny, brief)
     )
 
 

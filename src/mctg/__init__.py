@@ -9,32 +9,30 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mctg.benchmark.api import bench, demo
+    from mctg.benchmark.config_file import read_config
+    from mctg.benchmark.conformance import check_method
+    from mctg.benchmark.tuning import tune
     from mctg.core.errors import MctgError
     from mctg.core.settings import MethodSettings
     from mctg.data.dataset import Dataset, load
+    from mctg.filling.api import fill
+    from mctg.filling.review.api import review
     from mctg.lm.prefix import Prefix
-    from mctg.methods.base import Method
+    from mctg.methods.api import generate, list_methods, load_generator, train
+    from mctg.methods.contract import Method
     from mctg.methods.generator import Generator
     from mctg.methods.joint import JointMethod
+    from mctg.playground.api import serve
+    from mctg.protocols.api import inspect, splits
     from mctg.protocols.split import Split
+    from mctg.reporting.api import report
+    from mctg.reporting.rating import rate
     from mctg.reporting.results import Results
+    from mctg.scoring.api import judge, load_judge, score
     from mctg.scoring.contract import Scorer, ScorerSettings
     from mctg.scoring.judge import Judge
-    from mctg.training.joint import JointSettings
-    from mctg.workflows.benching import bench, demo
-    from mctg.workflows.config import read_config
-    from mctg.workflows.conformance import check_method
-    from mctg.workflows.filling import fill
-    from mctg.workflows.generating import generate, load_generator, train
-    from mctg.workflows.inspecting import inspect
-    from mctg.workflows.judging import judge, load_judge, score
-    from mctg.workflows.listing import list_methods
-    from mctg.workflows.rating import rate
-    from mctg.workflows.rendering import report
-    from mctg.workflows.reviewing import review
-    from mctg.workflows.serving import serve
-    from mctg.workflows.splitting import splits
-    from mctg.workflows.tuning import tune
+    from mctg.training.examples import JointSettings
 
 __version__ = version("mctg")
 __all__ = [
@@ -74,32 +72,30 @@ __all__ = [
 ]
 
 _HOMES = {
+    "benchmark.api": ["bench", "demo"],
+    "benchmark.config_file": ["read_config"],
+    "benchmark.conformance": ["check_method"],
+    "benchmark.tuning": ["tune"],
     "core.errors": ["MctgError"],
-    "lm.prefix": ["Prefix"],
     "core.settings": ["MethodSettings"],
     "data.dataset": ["Dataset", "load"],
-    "methods.base": ["Method"],
+    "filling.api": ["fill"],
+    "filling.review.api": ["review"],
+    "lm.prefix": ["Prefix"],
+    "methods.api": ["generate", "list_methods", "load_generator", "train"],
+    "methods.contract": ["Method"],
     "methods.generator": ["Generator"],
     "methods.joint": ["JointMethod"],
+    "playground.api": ["serve"],
+    "protocols.api": ["inspect", "splits"],
     "protocols.split": ["Split"],
+    "reporting.api": ["report"],
+    "reporting.rating": ["rate"],
     "reporting.results": ["Results"],
+    "scoring.api": ["judge", "load_judge", "score"],
     "scoring.contract": ["Scorer", "ScorerSettings"],
     "scoring.judge": ["Judge"],
-    "training.joint": ["JointSettings"],
-    "workflows.benching": ["bench", "demo"],
-    "workflows.config": ["read_config"],
-    "workflows.conformance": ["check_method"],
-    "workflows.filling": ["fill"],
-    "workflows.generating": ["generate", "load_generator", "train"],
-    "workflows.inspecting": ["inspect"],
-    "workflows.judging": ["judge", "load_judge", "score"],
-    "workflows.listing": ["list_methods"],
-    "workflows.rating": ["rate"],
-    "workflows.rendering": ["report"],
-    "workflows.reviewing": ["review"],
-    "workflows.serving": ["serve"],
-    "workflows.splitting": ["splits"],
-    "workflows.tuning": ["tune"],
+    "training.examples": ["JointSettings"],
 }
 
 

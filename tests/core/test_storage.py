@@ -75,7 +75,7 @@ def test_out_may_be_a_mounted_volume(volume, command, table, tiny):
     else:
         assert mctg.bench(table, "ctrl", out=volume, options=tiny, max_splits=1).rows
     assert list(volume.parent.iterdir()) == [volume]
-    assert storage.checkpoints_for(volume, "key").parent == volume
+    assert storage.unfinished_for(volume, "key").parent == volume
 
 
 def test_a_mounted_file_is_written_in_place(volume):

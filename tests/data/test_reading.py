@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mctg
-from mctg.data.files import read_table
-from mctg.data.source import FileOptions
-from mctg.data.writing import ENDINGS, write_table
+from mctg.data.export import ENDINGS, write_table
+from mctg.data.formats.source import FileOptions
+from mctg.data.reader import read_table
 from tests.data.tables import content
 from tests.helpers import REAL_DATA, needs_real_data, write_lines
 

@@ -9,8 +9,8 @@ import typer
 
 import mctg
 from mctg.cli.main import app
-from mctg.data.generated import read_beside
-from mctg.data.source import FileOptions
+from mctg.data.formats.source import FileOptions
+from mctg.data.generated_texts import read_beside
 from tests.data.tables import HEADER, RECORDS, ROWS, content, csv_file
 from tests.helpers import write_lines
 

@@ -1,7 +1,8 @@
 import pytest
 
+from mctg.data.similarity import find_copies
 from mctg.data.words import join_units, units, words
-from mctg.scoring.measures import dist3, find_copies
+from mctg.scoring.measures import dist3
 
 
 @pytest.mark.parametrize(

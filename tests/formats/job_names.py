@@ -1,6 +1,7 @@
 """Job names that do not depend on where the fixtures lie, which a model's path would make them.
 
 `v1-job-names.json` is the output of this file under the release that wrote format version 1.
+`v2-job-names.json` is what `later_methods` gave under the one that wrote version 2.
 """
 
 import json
@@ -24,7 +25,7 @@ def portable_names(home):
     def portable(*parts):
         return digest(*json.loads(json.dumps(parts).replace(str(home), "HOME")))
 
-    with mock.patch("mctg.runner.job.digest", portable):
+    with mock.patch("mctg.core.jobs.digest", portable):
         yield
 
 
@@ -58,6 +59,14 @@ def every_method(home, preset, **options):
     return planned(
         home, data="sample", methods=METHODS, preset=preset, options=options, max_splits=1
     )
+
+
+def later_methods(home):
+    """What version 2 added, and a plug-in with settings of its own."""
+    arguments, plug_in = the_stored_run(home), f"{home.parent / 'plug_in.py'}:Mine"
+    arguments["methods"] = ["fluent", "mean-difference", "compose", "meta-ctrl", "mine"]
+    arguments["options"] |= {"mine.method": plug_in, "ctrl": {"lora_rank": 2, "best_of": 2}}
+    return planned(home.parent, **arguments)
 
 
 if __name__ == "__main__":

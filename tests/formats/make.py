@@ -8,8 +8,8 @@ import shutil
 from pathlib import Path
 
 import mctg
+from mctg.benchmark.conformance import save_tiny_model
 from mctg.core.storage import FORMAT_VERSION
-from mctg.lm.tiny import save_tiny_model
 
 SIZES = {
     "hidden_size": 8,

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import mctg
-from mctg.data.writing import ENDINGS
+from mctg.data.export import ENDINGS
 from tests.helpers import read_lines, records_of, write_lines
 
 

@@ -63,22 +63,16 @@ def test_sorting_the_keys_changes_nothing(copy, kind):
     assert MEANING[kind](folder) == before
 
 
-def test_a_sorted_generator_of_version_1_gets_its_order_from_its_card(copy):
-    before = MEANING["generator"](folder := copy("generator"))
-    rewrite(folder, as_version_1, sort=True)
-    assert MEANING["generator"](folder) == before
-    (folder / "README.md").unlink()
-    with pytest.raises(MctgError, match="reordered"):
-        mctg.load_generator(folder)
-
-
-def test_a_sorted_judge_of_version_1_is_refused_with_a_fix_that_works(copy):
-    before = MEANING["judge"](folder := copy("judge"))
-    rewrite(folder, as_version_1, sort=True)
+@pytest.mark.parametrize("kind", ["generator", "judge"])
+def test_a_sorted_manifest_of_version_1_is_refused_with_a_fix_that_works(copy, kind):
+    (folder := copy(kind)).joinpath("filter.safetensors").unlink(missing_ok=True)
+    rewrite(folder, as_version_1)
+    before = MEANING[kind](folder)
+    rewrite(folder, sort=True)
     with pytest.raises(MctgError, match='add "key_order"'):
-        mctg.load_judge(folder)
+        MEANING[kind](folder)
     rewrite(folder, lambda m: m.update(key_order={"aspects": ["tense", "sentiment"]}))
-    assert MEANING["judge"](folder) == before
+    assert MEANING[kind](folder) == before
 
 
 def test_a_sorted_run_of_version_1_keeps_its_scores(copy):

@@ -7,10 +7,16 @@ from pathlib import Path
 import pytest
 
 import mctg
-from mctg.core.naming import naming_values
-from mctg.methods.compose.settings import ComposeSettings
+from mctg.core.migrations import naming_values
+from mctg.methods.compose.head import ComposeSettings
 from mctg.scoring.registry import DEFAULTS
-from tests.formats.job_names import every_method, planned, portable_names, the_stored_run
+from tests.formats.job_names import (
+    every_method,
+    later_methods,
+    planned,
+    portable_names,
+    the_stored_run,
+)
 
 HERE = Path(__file__).parent.resolve()
 RELEASED = json.loads((HERE / "v1-job-names.json").read_text())
@@ -39,12 +45,22 @@ def test_the_next_setting_to_be_added_changes_no_name():
     assert naming_values(later(novel=2))["novel"] == 2
 
 
-def test_compose_is_redone_only_on_a_thin_table(monkeypatch):
-    arguments = the_stored_run(HERE / "v1") | {"methods": ["compose"]}
-    mended = planned(HERE / "v1", **arguments)
-    monkeypatch.setattr("mctg.methods.compose.method.LEAST_HELD_OUT", 0)
-    label = "train table, compose on acd:0"
-    assert planned(HERE / "v1", **arguments)[label] != mended[label]
+def test_compose_is_redone_only_on_a_thin_table(recipe, corpus):
+    thick = mctg.load("sample").corpus
+    named = [recipe("compose").training_identity(rows) for rows in (thick, corpus)]
+    assert named[1] == [*named[0], "cross-fitted guide"]
+
+
+def test_every_job_keeps_its_name_of_version_2():
+    assert later_methods(HERE / "v2") == json.loads((HERE / "v2-job-names.json").read_text())
+
+
+def test_a_new_version_of_perplexity_scores_again(monkeypatch):
+    before = planned(HERE / "v1", **the_stored_run(HERE / "v1"))
+    monkeypatch.setattr("mctg.scoring.perplexity.Perplexity.version", 2)
+    changed = dict(planned(HERE / "v1", **the_stored_run(HERE / "v1")).items() - before.items())
+    assert "score table, real-text on acd:0" in changed
+    assert {label.split()[0] for label in changed} == {"score"}
 
 
 @pytest.fixture

@@ -5,10 +5,11 @@ from torch.nn import functional
 from transformers import AutoModelForCausalLM
 
 from mctg import MctgError
-from mctg.lm import device, kernels
+from mctg.benchmark.conformance import save_tiny_model
+from mctg.lm import device, layers
 from mctg.lm.backbone import Backbone
-from mctg.lm.batching import by_length
-from mctg.lm.tiny import save_tiny_model
+from mctg.lm.batches import by_length
+from mctg.lm.cpu import kernels
 
 CONTROLS = [[5, 6, 7, 8, 9], [], [10]]
 TEXTS = [[20, 21, 22], [23], [24, 25, 26, 27, 28, 29, 30]]
@@ -141,7 +142,7 @@ def test_the_sliced_softmax_has_the_same_value_and_gradients():
             torch.randn(5000, 16, requires_grad=True),
         )
         targets, pull = torch.randint(5000, (9,)), torch.randn(9)
-    ours = kernels.head_nll(hidden, weight, targets)
+    ours = layers.head_nll(hidden, weight, targets)
     plain = functional.cross_entropy(hidden @ weight.T, targets, reduction="none")
     found, wanted = (
         [nll, torch.autograd.grad(nll, [hidden, weight], pull)] for nll in (ours, plain)
@@ -153,6 +154,6 @@ def test_an_offset_in_the_logits_costs_no_precision_in_bfloat16():
     with device.seeded(0):
         hidden, weight = torch.randn(9, 16) + 2, 0.2 * torch.randn(500, 16) - 4
     with torch.autocast("cpu", torch.bfloat16):
-        reduced = kernels.head_nll(hidden, weight, torch.arange(9))
+        reduced = layers.head_nll(hidden, weight, torch.arange(9))
     exact = functional.cross_entropy(hidden @ weight.T, torch.arange(9), reduction="none")
     torch.testing.assert_close(reduced, exact, atol=0.03, rtol=0)

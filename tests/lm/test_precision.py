@@ -8,8 +8,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import mctg
-from mctg.lm import convolutions, device, int8, packing
+from mctg.lm import device, packed_weights
 from mctg.lm.backbone import Backbone
+from mctg.lm.cpu import kernels, operators
 
 IDS = torch.arange(24).view(2, 12) * 7
 
@@ -32,22 +33,22 @@ def test_packed_weights_stay_close_and_leave_the_model_as_it_was(backbone, preci
     assert logits(copy.deepcopy(backbone), precision).equal(logits(backbone, precision))
 
 
-@pytest.mark.parametrize("levels", {63, int8._INPUT_LEVELS})
+@pytest.mark.parametrize("levels", {63, kernels._INPUT_LEVELS})
 def test_an_int8_row_does_not_depend_on_the_others(monkeypatch, levels):
-    monkeypatch.setattr(int8, "_INPUT_LEVELS", levels)
+    monkeypatch.setattr(kernels, "_INPUT_LEVELS", levels)
     with device.seeded(0):
         weight, bias, x = torch.randn(48, 64).sign(), torch.randn(48), torch.randn(9, 64)
-    product = int8.Int8Product(weight, bias, x)
+    product = kernels.Int8Product(weight, bias, x)
     x[1], x[2] = 1000 * weight[0], 0
     assert product(x[:1]).equal(product(x)[:1])
     exact = x @ weight.T + bias
     assert ((product(x) - exact).norm(dim=1) < 0.1 * exact.norm(dim=1)).all()
 
 
-@pytest.mark.skipif(not convolutions.PREFERRED, reason="this processor multiplies as usual")
+@pytest.mark.skipif(not kernels._PREFER_CONVOLUTIONS, reason="this processor multiplies as usual")
 def test_no_number_of_rows_makes_onednn_rearrange_packed_weights(capfd):
     weight = torch.linspace(-1, 1, 192 * 3072).view(192, 3072)
-    product = convolutions.float_product(weight, None, lambda x: x @ weight.T)
+    product = operators.convolution_product(weight, None, lambda x: x @ weight.T)
     inputs = [weight[:rows] for rows in [*range(1, 70, 3), 64, 191]]
     for x in inputs:
         torch.testing.assert_close(product(x), x @ weight.T, rtol=1e-4, atol=1e-2)
@@ -140,7 +141,7 @@ def test_what_is_trained_over_half_weights_is_float32_and_reloads(
 @pytest.mark.parametrize("slow", [False, True])
 def test_a_precision_that_is_no_faster_says_so(backbone, monkeypatch, caplog, slow):
     """The clock is a stand-in that only products move."""
-    clock, product = [0], int8.Int8Product.__call__
+    clock, product = [0], kernels.Int8Product.__call__
 
     def tick():
         clock[0] += 1
@@ -150,9 +151,9 @@ def test_a_precision_that_is_no_faster_says_so(backbone, monkeypatch, caplog, sl
         clock[0] += 1 if slow else -0.1
         return product(self, x)
 
-    monkeypatch.setattr(packing, "time", type(time)("time"))
-    monkeypatch.setattr(packing.time, "perf_counter", tick, raising=False)
-    monkeypatch.setattr(int8.Int8Product, "__call__", timed)
+    monkeypatch.setattr(packed_weights, "time", type(time)("time"))
+    monkeypatch.setattr(packed_weights.time, "perf_counter", tick, raising=False)
+    monkeypatch.setattr(kernels.Int8Product, "__call__", timed)
     logits(backbone, "int8")
     assert ("int8 is no faster than float32" in caplog.text) == slow
 
@@ -164,3 +165,38 @@ def test_an_emulated_half_precision_says_so(monkeypatch, caplog):
     assert not caplog.text
     device.autocast(torch.device("cpu"), "bfloat16")
     assert "precision=bfloat16 may be several times slower" in caplog.text
+
+
+KERNELS = [name for name in vars(operators) if name.endswith("_product")]
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_each_kernel_passes_its_self_test(name):
+    if name == "int8_convolution_product" and kernels.HAS_VNNI:
+        pytest.skip("it is not used on this processor")
+    dtype = torch.int8 if "int8" in name else torch.float32
+    assert kernels.passes_self_test(getattr(operators, name), dtype)
+
+
+def gone(*_):
+    raise AttributeError("no such operator")
+
+
+def wrong(weight, *_):
+    return lambda x: torch.ones(*x.shape[:-1], len(weight))
+
+
+@pytest.mark.parametrize("fault", [gone, wrong])
+@pytest.mark.parametrize(("precision", "error"), [("float32", 1e-5), ("int8", 0.05)])
+def test_a_kernel_that_is_gone_or_wrong_gives_way_to_plain_torch(
+    models, monkeypatch, caplog, fault, precision, error
+):
+    backbone = Backbone(models["llama"], "cpu")
+    exact = logits(backbone)
+    for name in KERNELS:
+        monkeypatch.setattr(operators, name, lambda *arguments: fault(*arguments))
+    monkeypatch.setattr(kernels, "_PREFER_ONEDNN", True)
+    monkeypatch.setattr(kernels, "_LARGE_PRODUCT", 1)
+    for found in (logits(backbone, precision), logits(backbone)):
+        assert (found - exact).std() / exact.std() < error
+    assert "failed its self-test" in caplog.text

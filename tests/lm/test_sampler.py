@@ -4,8 +4,7 @@ import torch
 
 from mctg import MctgError
 from mctg.core.settings import GenerationSettings
-from mctg.lm.choosing import choose, discourage_repeats, top_k
-from mctg.lm.sampler import Request, sample
+from mctg.lm.sampler import Request, choose, discourage_repeats, sample, top_k
 
 REQUESTS = [
     Request((c,), opening, i)

@@ -7,11 +7,10 @@ import torch
 from transformers import AutoTokenizer
 
 import mctg
+from mctg.benchmark.conformance import save_tiny_model
 from mctg.lm.backbone import Backbone
-from mctg.lm.tiny import save_tiny_model
 from mctg.methods import recipe
-from mctg.scoring import scorer
-from mctg.scoring.scorer import likelihoods
+from mctg.scoring.perplexity import likelihoods
 
 DOCUMENT = "<|endoftext|>"
 TURNS = "{% for m in messages %}<open>{{ m.role }}\n{{ m.content }}<close>\n{% endfor %}"

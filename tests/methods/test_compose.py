@@ -7,14 +7,14 @@ import torch
 import mctg
 from mctg.core.grid import Grid
 from mctg.lm.device import seeded
+from mctg.lm.states import balanced_sample
 from mctg.methods.compose import attribution, steering
 from mctg.methods.compose.head import centring
-from mctg.methods.compose.reading import States, read_states
-from mctg.methods.compose.surprise import UsualSurprise
-from mctg.methods.drafts.guide import Guide, log_chances
-from mctg.methods.reading import balanced_sample
+from mctg.methods.compose.states import States, read_states
+from mctg.methods.compose.steering import UsualSurprise
+from mctg.methods.guide import Guide, log_chances
 from mctg.protocols.space import attribute_matrix
-from mctg.scoring.scorer import likelihoods
+from mctg.scoring.perplexity import likelihoods
 
 WORDS = {
     "A": ["good", "great", "fine"],
@@ -154,11 +154,11 @@ def test_guidance_grows_over_the_ramp(generator):
 
 
 def test_the_states_that_are_stored_are_bounded_and_cover_every_cell(build, corpus, monkeypatch):
-    from mctg.methods.compose import reading
+    from mctg.methods.compose import states
     from mctg.training.loop import Session
 
-    read, stored = reading.read_states, []
-    monkeypatch.setattr(reading, "read_states", lambda *a: stored.append(read(*a)) or stored[-1])
+    read, stored = states.read_states, []
+    monkeypatch.setattr(states, "read_states", lambda *a: stored.append(read(*a)) or stored[-1])
     lopsided = replace(
         corpus,
         **{

@@ -4,14 +4,14 @@ import shutil
 import pytest
 
 import mctg
-from mctg.methods.registry import UNCONTROLLED, MethodRef, registered
+from mctg.methods.registry import UNCONTROLLED, MethodRef
 from tests.helpers import ROOT
 
 EXAMPLE = ROOT / "examples" / "summed_prompt.py"
 
 
 @pytest.mark.parametrize(
-    "name", [*sorted(set(registered()) - {UNCONTROLLED}), f"{EXAMPLE}:SummedPrompt"]
+    "name", [*sorted(set(MethodRef.registered()) - {UNCONTROLLED}), f"{EXAMPLE}:SummedPrompt"]
 )
 def test_every_method_meets_the_contract(name):
     checked = mctg.check_method(name)
@@ -102,8 +102,8 @@ def test_a_method_that_cannot_be_had_is_refused(name, message):
 def test_a_package_that_is_installed_meanwhile_is_found(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     os.utime(tmp_path, (0, 0))
-    assert "late" not in registered()
+    assert "late" not in MethodRef.registered()
     (tmp_path / "late-1.dist-info").mkdir()
     (tmp_path / "late-1.dist-info" / "METADATA").write_text("Name: late\nVersion: 1\n")
     (tmp_path / "late-1.dist-info" / "entry_points.txt").write_text("[mctg.methods]\nlate = a:B\n")
-    assert registered()["late"] == "a:B"
+    assert MethodRef.registered()["late"] == "a:B"

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from mctg.lm.sampler import Request
-from mctg.methods.base import Method
+from mctg.methods.contract import Method
 from mctg.methods.generator import fit_generator
 from mctg.training.loop import Session
 

@@ -10,15 +10,16 @@ from huggingface_hub.errors import GatedRepoError
 from torch.overrides import TorchFunctionMode
 
 import mctg
-from mctg.lm import kernels, sampler
+from mctg.benchmark.conformance import save_tiny_model
+from mctg.lm import sampler
 from mctg.lm.backbone import Backbone
-from mctg.lm.batching import in_batches
-from mctg.lm.loading import ModelRef, load_tensors, save_tensors
+from mctg.lm.batches import in_batches
+from mctg.lm.cpu import kernels
+from mctg.lm.models import ModelRef, load_tensors, save_tensors
 from mctg.lm.sampler import Request
-from mctg.lm.tiny import save_tiny_model
 from mctg.methods.generator import fit_generator, read_generator
-from mctg.methods.registry import registered
-from mctg.scoring.scorer import likelihoods
+from mctg.methods.registry import MethodRef
+from mctg.scoring.perplexity import likelihoods
 from mctg.training.loop import Session
 
 GPU = "cuda"
@@ -119,7 +120,7 @@ def test_a_batch_is_sized_to_the_free_memory(backbone, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        *((name, {}) for name in registered()),
+        *((name, {}) for name in MethodRef.registered()),
         *((f"meta-{name}", {}) for name in ("ctrl", "dcg", "contrastive-prefix")),
         ("meta-ctrl", {"lora_rank": 2, "second_order": True}),
     ],

@@ -6,9 +6,8 @@ import pytest
 
 import mctg
 from mctg.lm.sampler import Request
-from mctg.methods.drafts.choosing import best_of
-from mctg.methods.drafts.filter import FILTER, DraftFilter
-from mctg.runner.jobs import Generate, Train
+from mctg.methods.drafts import FILTER, DraftFilter, best_of
+from mctg.methods.jobs import Generate, Train
 from tests.helpers import flags, records_of, write_lines
 
 PLUG_INS = """

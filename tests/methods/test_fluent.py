@@ -7,8 +7,8 @@ import torch
 import mctg
 from mctg.lm.sampler import Request
 from mctg.methods.analogy import as_sum
-from mctg.methods.drafts.choosing import Drafting
-from mctg.methods.drafts.rambling import Repetition
+from mctg.methods.drafts import DraftPolicy
+from mctg.methods.fluent import Repetition
 from mctg.methods.generator import fit_generator
 from mctg.training.loop import Session
 
@@ -104,7 +104,7 @@ def test_drafts_written_ahead_change_no_text(table, tiny):
         return generator._write_once(asked)
 
     plain, ahead = (
-        generator.draft_filter.choose(requests, write, 4, Drafting(0.999, least))
+        generator.draft_filter.choose(requests, write, 4, DraftPolicy(0.999, least))
         for least in (1, 12)
     )
     assert plain == ahead

@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from mctg.methods.contrast import ContrastSettings, contrast, draw_rivals
 from mctg.methods.generator import fit_generator
-from mctg.training import joint
-from mctg.training.joint import Batch, losses
+from mctg.methods.joint import ContrastSettings, contrast, draw_rivals
+from mctg.training import examples
+from mctg.training.examples import Batch, losses
 from mctg.training.loop import Session
 
 JOINT = ["ctrl", "contrastive-prefix", "dcg"]
@@ -24,7 +24,7 @@ def batch(corpus):
 def test_padding_and_the_size_of_a_pass_change_no_loss(build, kind, name, batch, monkeypatch):
     method, single = build(name, kind), replace(batch, micro_batch=1)
     whole = [sum(losses(method, one)) for one in (batch, single)]
-    monkeypatch.setattr(joint, "_PASS_TOKENS", 1)
+    monkeypatch.setattr(examples, "_PASS_TOKENS", 1)
     assert [len(list(one.passes())) for one in (batch, single)] == [3, 5]
     torch.testing.assert_close([sum(losses(method, one)) for one in (batch, single)], whole)
 

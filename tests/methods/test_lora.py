@@ -3,10 +3,9 @@ import safetensors.torch
 import torch
 
 import mctg
-from mctg.core.presets import Preset
+from mctg.core.config import Config
 from mctg.lm.backbone import Backbone
-from mctg.lm.kernels import casting_once
-from mctg.lm.lora import has_adapter
+from mctg.lm.layers import casting_once, has_adapter
 from mctg.methods.recipe import recipes
 
 
@@ -92,7 +91,7 @@ def test_a_plug_in_with_an_adapter_of_its_own_passes_the_check(tmp_path, call):
 
 
 def test_the_setting_reaches_only_methods_that_tune_the_backbone(tiny):
-    preset = Preset.load("small", {"backbone": tiny["backbone"], "lora_rank": 4})
+    preset = Config.load("small", {"backbone": tiny["backbone"], "lora_rank": 4})
     found = recipes(["ctrl", "meta-ctrl", "meta-dcg", "compose", "uncontrolled"], preset)
     assert [r.settings.get("lora_rank") for r in found.values()] == [4, 4, None, None, None]
     with pytest.raises(mctg.MctgError, match=r"Unknown setting .* 'lora_rank'"):

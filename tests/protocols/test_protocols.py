@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import mctg
 from mctg.core.grid import Grid
 from mctg.protocols import diagnostics, space
-from mctg.protocols.build import SplitOptions, build_splits
+from mctg.protocols.builders import SplitOptions, build_splits
 from mctg.protocols.space import Space
 from tests.helpers import REAL_DATA, needs_real_data, read_lines, records_of, write_lines
 

@@ -1,6 +1,6 @@
 import pytest
 
-from mctg.reporting.rating.agreement import cohen, krippendorff
+from mctg.scoring.agreement import cohen, krippendorff
 
 
 def test_alpha_is_that_of_the_textbook_example_with_missing_answers():

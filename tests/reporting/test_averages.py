@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from mctg.reporting.averages import Averages
+from mctg.reporting.pooled_measures import Averages
 from mctg.scoring import intervals
-from mctg.scoring.summary import GAP_PROTOCOLS, MAIN_CELLS, summarise
+from mctg.scoring.measures import GAP_PROTOCOLS, MAIN_CELLS, summarise
 
 LEVELS = dict(zip(MAIN_CELLS, [0.85, 0.85, 0.75, 0.85, 0.6]))
 BY_DATA_SET = [0.1, 0, -0.25]

@@ -6,7 +6,7 @@ import pytest
 
 import mctg
 from mctg.reporting import latex
-from mctg.reporting.paper import paper_tables
+from mctg.reporting.latex import paper_tables
 from tests.helpers import ROOT
 from tests.reporting.helpers import NASTY
 

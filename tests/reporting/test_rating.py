@@ -12,11 +12,11 @@ import pytest
 
 import mctg
 from mctg.core.grid import Grid
-from mctg.data.files import read_table
-from mctg.data.source import FileOptions
+from mctg.data.formats.source import FileOptions
+from mctg.data.reader import read_table
 from mctg.reporting import plots
-from mctg.reporting.rating.sheet import questions, read_sheet, write_sheet
-from mctg.reporting.rating.store import Answer, Item, Ratings
+from mctg.reporting.rating_sheet import questions, read_sheet, write_sheet
+from mctg.reporting.ratings import Answer, Item, Ratings
 from tests.helpers import ROOT
 from tests.reporting.helpers import NASTY
 

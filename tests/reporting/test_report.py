@@ -5,14 +5,14 @@ import shutil
 import pytest
 
 import mctg
-from mctg.reporting import tables
+from mctg.reporting import run_tables
 from mctg.reporting.table import MISSING
 from tests.reporting.helpers import NASTY
 
 
 def test_the_main_table_averages_only_what_was_run_in_full(run):
     results = mctg.report(run, "csv").results
-    rows = {row[0]: row[1:9] for row in tables.main_table(results).rows}
+    rows = {row[0]: row[1:9] for row in run_tables.main_table(results).rows}
     cells = [
         r["accuracy"] for r in results.rows if r["method"] == "ctrl" and r["protocol"] != "few-shot"
     ]
@@ -25,7 +25,7 @@ def test_meta_is_compared_with_its_base_in_the_right_direction(run):
     results = mctg.report(run, "csv").results
     [row] = [
         r
-        for r in tables.comparison_tables(results)[0].rows
+        for r in run_tables.comparison_tables(results)[0].rows
         if r[0].endswith("ACD") and r[3] == "unseen"
     ]
     meta, base = (

@@ -7,11 +7,10 @@ import re
 import pytest
 
 import mctg
-from mctg.cli.bench import show
+from mctg.cli.benchmark import show
 from mctg.cli.output import print_table
-from mctg.reporting import formats, plots, scores
-from mctg.reporting.columns import Column, tabulate
-from mctg.reporting.table import INTERVAL, Table, percent
+from mctg.reporting import api, headline_tables, plots
+from mctg.reporting.table import INTERVAL, ReportColumn, ReportTable, percent, tabulate
 from mctg.scoring.intervals import Estimate, paired_difference
 from tests.helpers import ROOT
 from tests.reporting.helpers import NASTY, with_figures
@@ -26,7 +25,7 @@ def records(table):
 
 
 def test_the_headline_ranks_by_usable_with_the_papers_measures_beside_it(results):
-    tables = by_title(scores.headline_tables(results))
+    tables = by_title(headline_tables.headline_tables(results))
     rows = records(tables["table, ACD: unseen combinations, ranked by usable"])
     assert [(r["Method"], r["Best of"], r["Usable"], r["Accuracy"]) for r in rows] == [
         ("meta-ctrl", "3", "60.0 [50.0, 70.0]", "70.0 [50.0, 100.0]"),
@@ -41,13 +40,13 @@ def test_the_unseen_side_decides_the_rank(results):
     changed = with_figures(
         results, lambda r: {"usable": 1 - r["usable"]} if r["side"] == "seen" else {}
     )
-    firsts = [table.rows[0][0] for table in scores.headline_tables(changed)]
+    firsts = [table.rows[0][0] for table in headline_tables.headline_tables(changed)]
     assert firsts == ["ctrl", "meta-ctrl", "meta-ctrl", "meta-ctrl"]
 
 
 def test_the_terminal_and_markdown_open_with_the_headline(results, capsys):
     show(results, as_json=False)
-    for text in (capsys.readouterr().out, formats.markdown(results)):
+    for text in (capsys.readouterr().out, api.markdown(results)):
         assert "ranked by usable" in text.strip().splitlines()[0]
         assert re.search(r"meta-ctrl\W+3\W+60\.0 \[50\.0, 70\.0\]", text)
 
@@ -57,7 +56,7 @@ def test_a_narrow_terminal_gets_every_column_and_no_wrapped_line(capsys, monkeyp
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "50")
     figures = [f"{k}.0 [0.0, 100.0]" for k in range(5)]
-    print_table(Table("Title", ["Method", *"ABCDE"], [["ctrl", *figures]]))
+    print_table(ReportTable("Title", ["Method", *"ABCDE"], [["ctrl", *figures]]))
     lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith("ctrl")]
     assert re.findall(rf"\S+ {INTERVAL}", "".join(f"{line} " for line in lines)) == figures
     assert len(lines) == 3 and max(map(len, lines)) <= 50
@@ -67,14 +66,14 @@ def test_a_narrow_terminal_gets_every_column_and_no_wrapped_line(capsys, monkeyp
 def test_a_run_without_the_new_measures_has_no_columns_for_them(format):
     report = mctg.report(ROOT / "tests" / "formats" / "v1" / "run", format)
     assert not re.search("usable|natural|judge_agreement|Worth", report.text)
-    [table] = scores.headline_tables(report.results)
+    [table] = headline_tables.headline_tables(report.results)
     accuracies = [float(row["Accuracy"].split()[0]) for row in records(table)]
     assert table.title.endswith("ranked by accuracy")
     assert accuracies == sorted(accuracies, reverse=True)
 
 
 def test_every_measure_is_in_the_detail_tables(results):
-    tables = by_title(scores.detail_tables(results))
+    tables = by_title(headline_tables.detail_tables(results))
     quality = tables["table, ACD, quality of the texts"]
     assert records(quality)[3] == {
         "Method": "meta-ctrl",
@@ -91,7 +90,7 @@ def test_every_measure_is_in_the_detail_tables(results):
 
 
 def test_every_measure_is_in_the_csv(results):
-    rows = csv.DictReader(io.StringIO(formats.csv(results)))
+    rows = csv.DictReader(io.StringIO(api.csv(results)))
     row = next(row for row in rows if row["method"] == "meta-ctrl")
     expected = {
         "best_of": "3",
@@ -106,7 +105,11 @@ def test_every_measure_is_in_the_csv(results):
 
 
 def test_the_best_are_the_methods_that_read_alike_and_not_the_references():
-    columns = [Column("High", "x", best=max), Column("Low", "x", best=min), Column("None", "y")]
+    columns = [
+        ReportColumn("High", "x", best=max),
+        ReportColumn("Low", "x", best=min),
+        ReportColumn("None", "y"),
+    ]
     rows = [([name], {"x": x}) for name, x in zip("abcd", (0.99, 0.5001, 0.5, 0.2))]
     table = tabulate("", ["Method"], columns, rows, references=[0])
     assert (table.header, table.best) == (["Method", "High", "Low"], {(1, 1), (2, 1), (3, 2)})
@@ -138,7 +141,7 @@ def test_no_interval_leaves_its_range(noisy):
     gaps += [summary["G_avg_interval"] for summary in found["summary"].values() if summary["G_avg"]]
     assert all(0 <= low <= high <= 1 for low, high in shares)
     assert max(high for _, high in gaps) == 1
-    written = re.findall(INTERVAL, formats.markdown(noisy))
+    written = re.findall(INTERVAL, api.markdown(noisy))
     assert max(float(ends[:-1].split()[1]) for ends in written) == 100
     assert noisy.averages("ctrl").accuracy("hold-out", "unseen").low >= 0
 

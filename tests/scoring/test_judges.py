@@ -7,9 +7,9 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 import mctg
+from mctg.benchmark.conformance import save_tiny_model
 from mctg.lm.device import seeded
-from mctg.lm.tiny import save_tiny_model
-from mctg.scoring import published
+from mctg.scoring import published_judge
 from tests.helpers import records_of, write_lines
 
 TEXTS = ["Lovely.", "The room was cold and the staff were rude to us all week."]
@@ -103,7 +103,7 @@ def test_a_published_classifier_follows_its_formula_and_class_order(checkpoint, 
     if as_safetensors:
         (folder / "pytorch_model.bin").unlink()
         safetensors.torch.save_file(weights, folder / "model.safetensors")
-    torch.testing.assert_close(published.AspectClassifier(folder, 2).eval()(TEXTS), logits)
+    torch.testing.assert_close(published_judge.AspectClassifier(folder, 2).eval()(TEXTS), logits)
     wanted = [{"tense": ("Present", "Past")[i]} for i in logits.argmax(1)]
     assert mctg.load_judge(folder.parent).verdicts(TEXTS) == wanted
 
@@ -111,7 +111,7 @@ def test_a_published_classifier_follows_its_formula_and_class_order(checkpoint, 
 def test_a_missing_weight_or_a_wrong_class_count_fails(checkpoint):
     folder, weights, _ = checkpoint
     with pytest.raises(mctg.MctgError, match="has the shape"):
-        published.AspectClassifier(folder, 5)
+        published_judge.AspectClassifier(folder, 5)
     del weights["roberta.pooler.dense.bias"]
     torch.save(weights, folder / "pytorch_model.bin")
     with pytest.raises(mctg.MctgError, match=r"lacks the weight roberta\.pooler\.dense\.bias"):

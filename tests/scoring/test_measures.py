@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import mctg
-from mctg.scoring.measures import ScoredText, dist3, find_copies, measure
-from mctg.scoring.scorer import likelihoods
-from mctg.scoring.summary import MAIN_CELLS, summarise
+from mctg.data.similarity import find_copies
+from mctg.scoring.measures import MAIN_CELLS, ScoredText, dist3, measure, summarise
+from mctg.scoring.perplexity import likelihoods
 from tests.helpers import REAL_DATA, needs_real_data, read_lines
 
 TEN = "a b c d e f g h i j"

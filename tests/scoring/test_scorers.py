@@ -6,7 +6,7 @@ import re
 import pytest
 
 import mctg
-from mctg.runner.jobs import Generate, Train
+from mctg.methods.jobs import Generate, Train
 from mctg.scoring.contract import Reference
 from tests.helpers import flags
 
@@ -93,7 +93,7 @@ def test_a_bad_scorer_is_refused_before_any_work(bench, tmp_path, arguments, mes
 
 def test_no_job_of_a_method_holds_or_needs_anything_of_a_scorer(bench, monkeypatch):
     planned = []
-    monkeypatch.setattr("mctg.runner.plan.Plan.check", lambda _, jobs, __: planned.extend(jobs))
+    monkeypatch.setattr("mctg.benchmark.plan.Plan.check", lambda _, jobs, __: planned.extend(jobs))
     bench(options={"ctrl.best_of": 2})
     for job in (job for job in planned if isinstance(job, Train | Generate)):
         assert {need.kind for need in job.needs.values()} <= {"train", "filter"}

@@ -5,10 +5,10 @@ import pytest
 
 from mctg.core.grid import Grid
 from mctg.data.corpus import Corpus
-from mctg.lm.loading import ModelRef
-from mctg.runner.keywords import string_keywords, telling_words
+from mctg.lm.models import ModelRef
+from mctg.methods.references import string_keywords, telling_words
 from mctg.scoring.contract import Reference, Texts
-from mctg.scoring.gains import Gains, worth
+from mctg.scoring.intervals import Gains, worth
 from mctg.scoring.worth import Worth, WorthSettings
 
 GRID = Grid({"mood": ("bad", "good"), "place": ("film", "hotel")})

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from mctg import MctgError
 from mctg.core.settings import LoopSettings
 from mctg.methods.generator import fit_generator
-from mctg.training import checkpoint, schedule
+from mctg.training import loop, schedule
 from mctg.training.loop import Session, learning_rate, minimise
 
 
@@ -72,7 +72,7 @@ def test_training_resumes_to_the_same_weights(recipe, corpus, tmp_path, monkeypa
     extra = {"meta-ctrl": {"dropout": True}, "prior": {"flow_max_updates": 4}}.get(name, {})
     made = recipe(name, epochs=3, max_updates=6, batch_size=64, **extra)
     unbroken = fit_generator(made, corpus, Session(), "cpu")
-    save, saves = checkpoint.TrainingState.save, []
+    save, saves = loop.TrainingState.save, []
 
     def save_then_stop(state, path):
         save(state, path)
@@ -80,7 +80,7 @@ def test_training_resumes_to_the_same_weights(recipe, corpus, tmp_path, monkeypa
         if len(saves) == stop:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(checkpoint.TrainingState, "save", save_then_stop)
+    monkeypatch.setattr(loop.TrainingState, "save", save_then_stop)
     with pytest.raises(KeyboardInterrupt):
         fit_generator(made, corpus, Session(0, tmp_path, 0), "cpu")
     resumed = fit_generator(made, corpus, Session(0, tmp_path, 0), "cpu")

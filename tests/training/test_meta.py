@@ -12,7 +12,7 @@ import mctg
 from mctg.core.grid import Grid
 from mctg.methods.generator import fit_generator
 from mctg.training import meta
-from mctg.training.joint import Batch
+from mctg.training.examples import Batch
 from mctg.training.loop import Session, Update
 from mctg.training.meta import MetaSettings
 

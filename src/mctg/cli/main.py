@@ -8,23 +8,7 @@ from typing import Annotated
 import typer
 
 import mctg
-from mctg.cli import (
-    bench,
-    demo,
-    fill,
-    generate,
-    inspect,
-    judge,
-    methods,
-    rate,
-    report,
-    review,
-    score,
-    serve,
-    split,
-    train,
-    tune,
-)
+from mctg.cli import benchmark, data, filling, methods, reporting, scoring
 from mctg.cli.options import with_groups
 from mctg.cli.output import plain
 from mctg.core.errors import MctgError
@@ -32,24 +16,12 @@ from mctg.core.memory import reuse_freed_memory
 from mctg.core.progress import log, stderr
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for module in (
-    demo,
-    inspect,
-    split,
-    methods,
-    train,
-    generate,
-    judge,
-    score,
-    bench,
-    tune,
-    report,
-    rate,
-    fill,
-    review,
-    serve,
+for command in (
+    *(benchmark.demo, data.inspect, data.split, methods.methods, methods.train, methods.generate),
+    *(scoring.judge, scoring.score, benchmark.bench, benchmark.tune, reporting.report),
+    *(reporting.rate, filling.fill, filling.review, methods.serve),
 ):
-    app.command(module.__name__.rpartition(".")[2])(with_groups(module.command))
+    app.command()(with_groups(command))
 
 
 def _version(asked: bool) -> None:

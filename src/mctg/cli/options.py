@@ -70,7 +70,7 @@ def parse_options(entries: Iterable[str] | None) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class FileReading:
+class FileFlags:
     sheet: Annotated[str | None, _in("Data", "A workbook's sheet, or a data set's split.")] = None
     encoding: Annotated[str | None, _in("Data", "A text file's encoding.")] = None
     delimiter: Annotated[str | None, _in("Data", "A text file's separator.")] = None
@@ -78,7 +78,7 @@ class FileReading:
 
 
 @dataclass(frozen=True)
-class Reading(FileReading):
+class DataFlags(FileFlags):
     text: Annotated[str | None, _in("Data", "The column that holds the text.")] = None
     aspect: Annotated[list[str] | None, _in("Data", "A column of labels. Repeatable.")] = None
     group: Annotated[str | None, _in("Data", "A column whose rows must stay together.")] = None
@@ -107,7 +107,7 @@ class Reading(FileReading):
 
 
 @dataclass(frozen=True)
-class Splitting:
+class SplitFlags:
     k: Annotated[int | None, _in("Splits", "Unseen combinations of Hold-Out (1).", "--k", "-k")] = (
         None
     )
@@ -128,7 +128,7 @@ class Splitting:
 
 
 @dataclass(frozen=True)
-class Tuning:
+class SettingFlags:
     backbone: Annotated[str | None, _in("Settings", "A causal model: hub id or folder.")] = None
     judge_model: Annotated[
         str | None, _in("Settings", "The encoder that a classifier starts from.")

@@ -10,7 +10,7 @@ from rich import box
 from rich.console import Console, JustifyMethod
 from rich.text import Text
 
-from mctg.reporting.table import Table
+from mctg.reporting.table import ReportTable
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _UNLIMITED = 10_000
@@ -32,7 +32,7 @@ def cell_name(attributes: Mapping[str, str]) -> str:
     return "/".join(attributes.values())
 
 
-def print_table(table: Table) -> None:
+def print_table(table: ReportTable) -> None:
     """No figure is cut or wrapped, which would make it a wrong one. Columns that do not fit the
     terminal follow below, beside their labels again."""
     console = Console()
@@ -46,7 +46,7 @@ def print_table(table: Table) -> None:
         console.print(Text(plain(table.caption), "dim"))
 
 
-def _parts(table: Table, width: int) -> list[Sequence[int]]:
+def _parts(table: ReportTable, width: int) -> list[Sequence[int]]:
     """The columns of each part: the labels, and as many figures as fit, but one at least."""
     measure, labels = Console(width=_UNLIMITED).measure, range(table.labels)
     parts: list[Sequence[int]] = [labels]
@@ -57,7 +57,7 @@ def _parts(table: Table, width: int) -> list[Sequence[int]]:
     return parts
 
 
-def _drawn(table: Table, columns: Sequence[int]) -> rich.table.Table:
+def _drawn(table: ReportTable, columns: Sequence[int]) -> rich.table.Table:
     drawn = rich.table.Table(
         box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
     )

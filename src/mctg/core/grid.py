@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from mctg.core.errors import MctgError, unknown
 
@@ -13,10 +13,28 @@ Combination = tuple[str, ...]
 
 MAX_COMBINATIONS = 100_000
 
+T = TypeVar("T")
+
 
 def distance(one: Sequence[str], other: Sequence[str]) -> int:
     """The number of aspects in which two combinations differ."""
     return sum(map(str.__ne__, one, other))
+
+
+def by_nearness(cell: Sequence[str], cells: Iterable[Combination]) -> list[Combination]:
+    """`cells`, from the nearest on. Those that are as near as each other keep their order."""
+    return sorted(cells, key=lambda other: distance(cell, other))
+
+
+def nearest(cell: Sequence[str], cells: Iterable[Combination]) -> list[Combination]:
+    """All of `cells` that differ from this one in the fewest aspects."""
+    ranked = by_nearness(cell, cells)
+    return [other for other in ranked if distance(cell, other) == distance(cell, ranked[0])]
+
+
+def by_turns(groups: Iterable[Iterable[T]]) -> list[T]:
+    """The first item of each group, then the second of each, and so on."""
+    return [item for turn in itertools.zip_longest(*groups) for item in turn if item is not None]
 
 
 def match_name(what: str, name: object, choices: Iterable[str]) -> str:

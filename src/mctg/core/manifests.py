@@ -1,37 +1,45 @@
-"""Manifests: checked against their schema, and proof against a tool that reorders JSON keys."""
+"""Stored JSON: stamped with its kind and version, upgraded and checked when it is read, and proof
+against a tool that reorders its keys."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from mctg.core.errors import MctgError
 from mctg.core.hashing import digest_files
-from mctg.core.schemas import MANIFESTS, Manifest, first_fault
+from mctg.core.migrations import upgraded
+from mctg.core.schemas import MANIFESTS, Stamp, first_fault
 from mctg.core.storage import FORMAT_VERSION, MANIFEST, DamagedFileError, write_text
 
 
 def write_manifest(folder: Path, kind: str, content: Mapping[str, Any]) -> None:
-    stamped = json.loads(json.dumps({"format_version": FORMAT_VERSION, "kind": kind, **content}))
+    content = json.loads(json.dumps(content))
     if patterns := MANIFESTS[kind].ordered:
-        stamped["key_order"] = {
-            place: list(found)
-            for place, found in _objects(stamped)
-            if any(fnmatchcase(place, pattern) for pattern in patterns)
-        }
-    write_text(folder / MANIFEST, json.dumps(stamped, indent=1, ensure_ascii=False) + "\n")
+        ordered = (o for o in _objects(content) if any(fnmatchcase(o[0], p) for p in patterns))
+        content = {**content, "key_order": {place: list(found) for place, found in ordered}}
+    write_stored(folder / MANIFEST, kind, content)
 
 
 def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
-    path = folder / MANIFEST
-    if not path.is_file():
+    if not (folder / MANIFEST).is_file():
         raise MctgError(f"{folder} is not a {kind} folder: it has no {MANIFEST}. Check the path.")
+    return read_stored(folder / MANIFEST, kind, MANIFESTS[kind])
+
+
+def write_stored(path: Path, kind: str, content: Mapping[str, Any]) -> None:
+    stamped = {"format_version": FORMAT_VERSION, "kind": kind, **content}
+    write_text(path, json.dumps(stamped, indent=1, ensure_ascii=False) + "\n")
+
+
+def read_stored(path: Path, kind: str, schema: type[BaseModel]) -> dict[str, Any]:
     try:
-        manifest: dict[str, Any] = json.loads(path.read_bytes())
-        stamp = Manifest.model_validate(manifest)
+        stored: dict[str, Any] = json.loads(path.read_bytes())
+        stamp = Stamp.model_validate(stored)
         if stamp.format_version > FORMAT_VERSION:
             raise MctgError(
                 f"{path} has format version {stamp.format_version}, newer than this mctg reads "
@@ -39,38 +47,22 @@ def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
             )
         if stamp.kind != kind:
             raise MctgError(
-                f"{folder} holds a {stamp.kind}, not a {kind}, says the field kind of its "
-                f"{MANIFEST}. Check the path."
+                f"{path} has the field kind set to {stamp.kind}, and not to {kind}. Check the path."
             )
-        MANIFESTS[kind].model_validate(manifest)
+        with suppress(LookupError, TypeError, AttributeError):  # The schema names what is wrong.
+            stored = upgraded(stored, path)
+        schema.model_validate(stored)
     except ValidationError as error:
         raise DamagedFileError(path, first_fault(error)) from error
     except ValueError as error:
         raise DamagedFileError(path) from error
-    for place, found in list(_objects(manifest)):
+    for place, found in list(_objects(stored)):
         order = stamp.key_order.get(place, [])
         if place in stamp.key_order and sorted(order) != sorted(found):
             raise DamagedFileError(path, f"the field {place} has other keys than key_order lists")
         for key in order:
             found[key] = found.pop(key)
-    return manifest
-
-
-def lost_aspect_order(manifest: Mapping[str, Any]) -> bool:
-    """Format version 1 has only the order of its keys to go by. It was written with
-    `format_version` first and `kind` second, which gives away a tool that has sorted them."""
-    reordered = list(manifest)[:2] != ["format_version", "kind"]
-    listed = "aspects" in manifest.get("key_order", {})
-    return reordered and not listed and len(manifest["aspects"]) > 1
-
-
-def order_unknown(folder: Path, manifest: Mapping[str, Any]) -> MctgError:
-    example = json.dumps({"aspects": list(manifest["aspects"])}, ensure_ascii=False)
-    return MctgError(
-        f"The keys of {folder / MANIFEST} have been reordered, so the order of its field aspects "
-        f'is not known. Restore the file, or add "key_order": {example} to it, with the aspects '
-        "in the order that they had in training."
-    )
+    return stored
 
 
 def digests_of(folder: Path, names: Iterable[str]) -> dict[str, str]:

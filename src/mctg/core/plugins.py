@@ -1,27 +1,73 @@
-"""Load a user's class from `module:Class` or `file.py:Class`, on any machine."""
+"""Find a class by name, by `module:Class`, by `file.py:Class` or through an entry point."""
 
 import importlib
 import inspect
 import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from mctg.core.errors import MctgError
+from mctg.core.errors import MctgError, unknown
 from mctg.core.hashing import digest
 
 T = TypeVar("T")
 
 
-def installed(group: str) -> dict[str, str]:
-    """Each name in a group of entry points, with its `module:Class`.
+@dataclass(frozen=True)
+class PluginRef(Generic[T]):
+    """A class's name, with a plug-in's source code, so that it can be loaded on any machine."""
 
-    Planning a run asks thousands of times, so packages are read again only after an installation.
-    """
-    folders = [folder for folder in map(Path, sys.path) if folder.exists()]
-    return _installed(group, *((folder, folder.stat().st_mtime_ns) for folder in folders))
+    contract: ClassVar[Any]
+    """The class that it must extend."""
+    group: ClassVar[str]
+    """Of entry points."""
+    ours: ClassVar[Mapping[str, str]]
+
+    name: str
+    source: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def registered(cls) -> dict[str, str]:
+        """Every name with its `module:Class`. An installed package cannot take one of ours."""
+        # Planning a run asks thousands of times, so packages are read again only if one is new.
+        folders = [(f, f.stat().st_mtime_ns) for f in map(Path, sys.path) if f.exists()]
+        return {**cls.ours, **_installed(cls.group, *folders), **cls.ours}
+
+    @classmethod
+    def resolve(cls, name: str) -> Self:
+        ref = cls(name)
+        ref = cls(name.removesuffix(ref.base) + anchored(ref.base))
+        ref.load()
+        return ref if ref.built_in else cls(ref.name, _source_of(cls(ref.base).load()))
+
+    @property
+    def base(self) -> str:
+        """The name of the class itself, of which `name` may be a variant."""
+        return self.name
+
+    @property
+    def built_in(self) -> bool:
+        return self.base in self.ours
+
+    @property
+    def location(self) -> str:
+        return self.registered().get(self.base, self.base)
+
+    def identity(self) -> list[object]:
+        """What results depend on. Editing a plug-in's file makes its results stale."""
+        return [self.name, getattr(self.load(), "version"), self.source]  # noqa: B009
+
+    def load(self) -> type[T]:
+        what = self.contract.__name__.lower()
+        if self.location.endswith(".py"):
+            raise MctgError(f"Name the {what}'s class as well, as in {self.name}:Class.")
+        if ":" not in self.location:
+            raise unknown(what, self.name, [*self.registered(), "file.py:Class"])
+        return _load_class(self.location, self.source, self.contract)
 
 
 @lru_cache(maxsize=8)
@@ -37,7 +83,7 @@ def anchored(name: str) -> str:
     return name
 
 
-def source_of(kind: type) -> str | None:
+def _source_of(kind: type) -> str | None:
     """The code of the file that defines `kind`; None if it came from a prompt or a notebook."""
     try:
         return Path(inspect.getfile(kind)).read_text(encoding="utf-8")
@@ -45,17 +91,17 @@ def source_of(kind: type) -> str | None:
         return None
 
 
-def load_class(name: str, source: str | None, base: type[T]) -> type[T]:
+def _load_class(name: str, source: str | None, base: type[T]) -> type[T]:
     """The subclass of `base` that `name` points to. `source` stands in for its file."""
     location, _, attribute = name.rpartition(":")
     try:
         in_file = location.endswith(".py")
         module = _run(Path(location), source) if in_file else _import(location, source)
     except Exception as error:
-        lost = isinstance(error, OSError | ImportError)
+        advice = "its path, and that" if isinstance(error, OSError | ImportError) else "that"
         raise MctgError(
             f"Cannot load the {base.__name__.lower()} {name}: {type(error).__name__}: {error}. "
-            f"Check {'its path, and ' * lost}that it imports on its own."
+            f"Check {advice} it imports on its own."
         ) from error
     found = getattr(module, attribute, None)
     if not (isinstance(found, type) and issubclass(found, base)):

@@ -1,4 +1,4 @@
-"""What each kind of manifest must hold, in every format version."""
+"""What each kind of manifest must hold."""
 
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -6,136 +6,130 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 Named = dict[str, str]
 """A combination, as {aspect: attribute}."""
-Table = dict[str, Any]
+_Object = dict[str, Any]
 
 
 class Stored(BaseModel):
     model_config = ConfigDict(strict=True, protected_namespaces=())
 
 
-class Manifest(Stored):
-    ordered: ClassVar[tuple[str, ...]] = ()
-    """Patterns for the paths of the objects whose order of keys has a meaning."""
-    since_version_2: ClassVar[tuple[str, ...]] = ()
-
+class Stamp(Stored):
     format_version: int = Field(ge=1)
     kind: str
     key_order: dict[str, list[str]] = {}
 
-    @model_validator(mode="after")
-    def _has_later_fields(self) -> "Manifest":
-        for name in self.since_version_2 if self.format_version >= 2 else ():
-            if name not in self.model_fields_set:
-                raise ValueError(f"the field {name} is missing")
-        return self
+
+class Manifest(Stored):
+    ordered: ClassVar[tuple[str, ...]] = ()
+    """Patterns for the paths of the objects whose order of keys has a meaning."""
 
 
-class _Grid(Stored):
+class _OrderedManifest(Manifest):
+    key_order: dict[str, list[str]]
+
+
+class _StoredGrid(Stored):
     aspects: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(min_length=1)
     descriptions: dict[str, dict[str, str]]
 
 
-class _Model(Stored, extra="forbid"):
+class _StoredModel(Stored, extra="forbid"):
     name: str
     revision: str
 
 
-class _Models(Stored):
-    backbone: _Model
-    encoder: _Model | None = None
+class _StoredModels(Stored):
+    backbone: _StoredModel
+    encoder: _StoredModel | None = None
 
 
-class _SpecialTokens(Stored, extra="forbid"):
+class _StoredSpecialTokens(Stored, extra="forbid"):
     start: int
     end: int
     ends: list[int] = Field(min_length=1)
     starts_chat: bool
 
 
-class _Generator(Manifest, _Grid):
+class _StoredGenerator(_OrderedManifest, _StoredGrid):
     ordered = ("aspects", "state*")
-    since_version_2 = ("key_order", "digests")
 
     method: str
-    settings: Table
-    generation: Table
-    models: _Models
-    special_tokens: _SpecialTokens | None = None
+    settings: _Object
+    generation: _Object
+    models: _StoredModels
+    special_tokens: _StoredSpecialTokens | None = None
     seen: list[Named]
-    training: Table
-    state: Table
-    digests: dict[str, str] = {}
+    training: _Object
+    state: _Object
+    digests: dict[str, str]
 
 
-class _HeldOut(Stored):
+class _StoredHeldOut(Stored):
     texts: int
     accuracy: float
     joint_accuracy: float
     per_aspect: dict[str, float]
 
 
-class _JudgeSettings(Stored):
+class _StoredJudgeSettings(Stored):
     max_tokens: int = Field(ge=1)
 
 
-class _Judge(Manifest, _Grid):
+class _StoredJudge(_OrderedManifest, _StoredGrid):
     ordered = ("aspects",)
-    since_version_2 = ("key_order",)
 
-    model: _Model
-    settings: _JudgeSettings
+    model: _StoredModel
+    settings: _StoredJudgeSettings
     fingerprint: str
-    held_out: _HeldOut
+    held_out: _StoredHeldOut
     trained_on: list[str]
 
 
-class _JudgeResult(Stored):
+class _StoredJudgeResult(Stored):
     fingerprint: str
     model: str
-    held_out: _HeldOut | None
+    held_out: _StoredHeldOut | None
 
 
-class _JobResult(Stored):
-    judge: _JudgeResult | None = None
-    training: Table = {}
+class _StoredJobResult(Stored):
+    judge: _StoredJudgeResult | None = None
+    training: _Object = {}
     seconds_per_text: float | None = None
     finished: str = ""
 
 
-class _Job(Manifest):
-    since_version_2 = ("digests",)
-
-    result: _JobResult
+class _StoredJob(Manifest):
+    result: _StoredJobResult
     files: dict[str, int]
-    digests: dict[str, str] = {}
+    digests: dict[str, str]
 
 
-class _PerplexityModel(_Model):
+class _StoredPerplexityModel(_StoredModel):
     start_token: int | None = None
 
 
-class _Scoring(Stored):
-    perplexity_model: _PerplexityModel
+class _StoredScoring(Stored):
+    perplexity_model: _StoredPerplexityModel
     perplexity_shown: Literal["perplexity", "corpus_perplexity"]
-    generation: Table
+    generation: _Object
 
 
-class _Dataset(_Grid):
+class _StoredDataset(_StoredGrid):
     digest: str
     generator_texts: int
     judge_texts: int
     judge_job: str
 
 
-class _Method(Stored):
+class _StoredMethod(Stored):
     method: str
-    settings: Table = {}
-    generation: Table = {}
-    models: _Models | None = None
+    settings: _Object = {}
+    generation: _Object = {}
+    models: _StoredModels | None = None
     key: str = ""
 
 
-class _Split(Stored):
+class _StoredSplit(Stored):
     protocol: Literal["original", "hold-out", "acd", "few-shot"]
     index: int
     seen: list[Named] = Field(min_length=1)
@@ -144,30 +138,29 @@ class _Split(Stored):
     optimal: bool
 
 
-class _Cell(Stored):
+class _StoredCell(Stored):
     dataset: str
     method: str
     seed: int
-    split: _Split
+    split: _StoredSplit
     job: str
-    scorers: dict[str, str] = {}
+    scorers: dict[str, str]
     notes: list[str]
 
 
-class _Run(Manifest):
+class _StoredRun(_OrderedManifest):
     ordered = ("datasets", "datasets/*/aspects", "methods", "scorers")
-    since_version_2 = ("key_order", "scorers", "revisions")
 
     preset: str
-    scoring: _Scoring
-    datasets: dict[str, _Dataset]
-    methods: dict[str, _Method]
-    scorers: dict[str, Table] = {}
-    revisions: dict[str, str] = {}
-    cells: list[_Cell]
+    scoring: _StoredScoring
+    datasets: dict[str, _StoredDataset]
+    methods: dict[str, _StoredMethod]
+    scorers: dict[str, _Object]
+    revisions: dict[str, str]
+    cells: list[_StoredCell]
 
     @model_validator(mode="after")
-    def _cells_fit(self) -> "_Run":
+    def _cells_fit(self) -> "_StoredRun":
         for number, cell in enumerate(self.cells):
             for name, table in (("dataset", self.datasets), ("method", self.methods)):
                 if getattr(cell, name) not in table:
@@ -179,7 +172,7 @@ class _Run(Manifest):
         return self
 
 
-class _Item(Stored, extra="forbid"):
+class _StoredItem(Stored, extra="forbid"):
     dataset: str
     method: str
     protocol: str
@@ -190,24 +183,24 @@ class _Item(Stored, extra="forbid"):
     text: str
 
 
-class _Answer(Stored, extra="forbid"):
+class _StoredAnswer(Stored, extra="forbid"):
     rater: str
     id: str
     aspect: str | None
     answer: str
 
 
-class _Ratings(Manifest):
-    key: dict[str, _Item]
-    answers: list[_Answer]
+class _StoredRatings(Manifest):
+    key: dict[str, _StoredItem]
+    answers: list[_StoredAnswer]
 
 
 MANIFESTS: dict[str, type[Manifest]] = {
-    "generator": _Generator,
-    "judge": _Judge,
-    "job": _Job,
-    "run": _Run,
-    "ratings": _Ratings,
+    "generator": _StoredGenerator,
+    "judge": _StoredJudge,
+    "job": _StoredJob,
+    "run": _StoredRun,
+    "ratings": _StoredRatings,
 }
 
 

@@ -29,6 +29,20 @@ class Settings(BaseModel):
             where = f"{owner}.{name} = {problem['input']!r}" if name else f"for {owner}"
             raise MctgError(f"Bad setting {where}: {reason}.") from error
 
+    @classmethod
+    def plug_in_fields(cls) -> set[str]:
+        """The settings that a plug-in has added or declared anew, and so gives its own meaning."""
+        ours = [
+            k for k in cls.__mro__ if issubclass(k, Settings) and k.__module__.startswith("mctg.")
+        ]
+        return {name for name in cls.model_fields if not any(cls.inherits(name, k) for k in ours)}
+
+    @classmethod
+    def inherits(cls, name: str, base: type["Settings"]) -> bool:
+        """Whether a setting has the meaning that it has in `base`, as its description tells."""
+        fields = [kind.model_fields.get(name) for kind in (cls, base)]
+        return None not in fields and len({field and field.description for field in fields}) == 1
+
 
 class MethodSettings(Settings):
     """What every method has."""
@@ -89,6 +103,10 @@ class GenerationSettings(Settings):
     openings: tuple[str, ...] = Field(("",), min_length=1)
     samples: int = Field(1, ge=1, description="least texts for a combination and opening")
     texts_per_side: int = Field(400, ge=0, description="least texts for a side of a split")
+
+
+FOR_BENCH = ("openings", "samples")
+"""The settings of generation that say what a benchmark asks for, and not how it is written."""
 
 
 class PerplexitySettings(Settings):

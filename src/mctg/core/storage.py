@@ -17,7 +17,7 @@ from mctg.core.errors import MctgError
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
-_SPARE = re.compile(r"lost\+found|\..*\.(partial|checkpoints-\w+)")
+_SPARE = re.compile(r"lost\+found|\..*\.(partial|checkpoints-[\w-]+)")
 
 PathLike = str | os.PathLike[str]
 
@@ -93,10 +93,9 @@ def in_use(path: Path) -> bool:
     return any(not _SPARE.fullmatch(entry.name) for entry in path.iterdir())
 
 
-def checkpoints_for(out: Path, key: str) -> Path:
-    """Where the training that is to fill the folder `out` keeps its checkpoints."""
-    earlier = out.parent / f".{out.name}.checkpoints-{key}"
-    return earlier if earlier.exists() else _scratch_folder(out) / earlier.name
+def unfinished_for(out: Path, key: str) -> Path:
+    """Where the work that is to fill the folder `out` is kept until it is whole."""
+    return _scratch_folder(out) / f".{out.name}.checkpoints-{key}"
 
 
 @contextmanager

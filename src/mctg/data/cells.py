@@ -24,21 +24,21 @@ _PRINTED_LIST = re.compile(r"""\s*\[(\s*['"{\[].*['"}\]]\s*|[-\d.,\s]*)\]\s*""",
 _LONGEST_SHARED = 40
 
 
-class Typed(str):
+class TypedCell(str):
     """The text of a cell that held a number or a truth value, which it remembers."""
 
     __slots__ = ("value",)
     value: bool | float
 
 
-class Missing(str):
+class MissingCell(str):
     """An empty cell that held a marker, such as `#N/A`, which it remembers."""
 
     __slots__ = ("value",)
     value: str
 
     @classmethod
-    def of(cls, marker: str) -> "Missing":
+    def of(cls, marker: str) -> "MissingCell":
         cell = cls()
         cell.value = marker
         return cell
@@ -66,7 +66,7 @@ class Formula(str):
 def cell_text(value: Any) -> str:
     """The cell for a value: a string, which is empty if the value is missing."""
     if isinstance(value, ErrorValue | Formula):
-        return Missing.of(value)
+        return MissingCell.of(value)
     if isinstance(value, str):
         return _shared(value) if len(value) <= _LONGEST_SHARED else whole_characters(value)
     if value is None or isinstance(value, int | float):
@@ -138,10 +138,10 @@ def _shared(value: str | float | None) -> str:
     """Labels repeat, so their cells share one object, which more than halves a table's size."""
     if isinstance(value, str):
         marker = _MARKER.fullmatch(value.strip())
-        return Missing.of(marker[0]) if marker else whole_characters(value)
+        return MissingCell.of(marker[0]) if marker else whole_characters(value)
     if value is None or value != value:
         return ""
     whole = isinstance(value, float) and value.is_integer()
-    typed = Typed(int(value) if whole else str(value).lower())
+    typed = TypedCell(int(value) if whole else str(value).lower())
     typed.value = value
     return typed

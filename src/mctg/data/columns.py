@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from mctg.core.errors import MctgError
 from mctg.core.grid import MAX_COMBINATIONS, match_name
-from mctg.data.cells import TEXT_NAMES, Formula, Missing, NotText, is_list
+from mctg.data.cells import TEXT_NAMES, Formula, MissingCell, NotText, is_list
 from mctg.data.labels import attribute_key, label_key
 from mctg.data.table import Table
 
@@ -84,7 +84,7 @@ def written_rows(table: Table, roles: Collection[str | None]) -> list[bool]:
 def unsaved_formulas(table: Table, names: Iterable[str]) -> str | None:
     """What to say if any of these columns has formulas whose values the workbook lacks."""
     for name in names:
-        cells = (cell for cell in table.columns[name] if isinstance(cell, Missing))
+        cells = (cell for cell in table.columns[name] if isinstance(cell, MissingCell))
         if any(isinstance(cell.value, Formula) for cell in cells):
             return (
                 f"The column {name!r} of {table.source} holds formulas with no stored values. "

@@ -1,4 +1,4 @@
-"""A data set: its labelled text, the part kept for the judge, and any splits it brings."""
+"""`mctg.load`: a data set, with the part kept for the judge and any splits that it brings."""
 
 import os
 from collections import Counter
@@ -12,11 +12,14 @@ from typing import Any
 from mctg.core.errors import MctgError
 from mctg.core.grid import Combination, Grid, match_name
 from mctg.core.progress import log
-from mctg.data.cells import Missing
+from mctg.data.cells import MissingCell
 from mctg.data.columns import Columns, choose_columns, unsaved_formulas, written_rows
 from mctg.data.corpus import Corpus, canonical
 from mctg.data.export import Export
-from mctg.data.files import (
+from mctg.data.formats.json import parse_lines
+from mctg.data.formats.source import FileOptions, Source
+from mctg.data.labels import doubtful_words, list_among, spellings
+from mctg.data.reader import (
     COMPRESSIONS,
     GENERATOR_FILE,
     JUDGE_FILE,
@@ -27,9 +30,6 @@ from mctg.data.files import (
     read_part,
     read_table,
 )
-from mctg.data.labels import doubtful_words, list_among, spellings
-from mctg.data.records import json_lines
-from mctg.data.source import FileOptions, Source
 from mctg.data.table import Table
 
 JUDGE_SHARE = 0.4
@@ -180,7 +180,7 @@ def _some(names: Sequence[str]) -> str:
 
 def _markers(table: Table, columns: Columns) -> str:
     cells = (cell for name in (columns.text, *columns.aspects) for cell in table.columns[name])
-    counts = Counter(cell.value for cell in cells if isinstance(cell, Missing))
+    counts = Counter(cell.value for cell in cells if isinstance(cell, MissingCell))
     listed = ", ".join(f"{marker} ({count})" for marker, count in counts.most_common())
     return f" These stand for a missing value: {listed}." if counts else ""
 
@@ -269,4 +269,4 @@ def _check_attributes(source: str, found: Mapping[str, tuple[str, ...]], grid: G
 def _split_records(path: Path) -> list[Any]:
     source = Source(str(path), FileOptions(), exact=False)
     raw = read_part(source, path, SPLIT_FILE)
-    return list(json_lines(source.decode(raw)))
+    return list(parse_lines(source.decode(raw)))

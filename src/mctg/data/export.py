@@ -1,7 +1,8 @@
-"""New rows in the shape of the user's table, written alone or below its own rows."""
+"""Write a table: one that is all our own, or new rows in the shape of the user's."""
 
+import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,16 +10,81 @@ from typing import Any
 
 from mctg.core.errors import MctgError
 from mctg.core.progress import log
-from mctg.core.storage import atomic
+from mctg.core.storage import atomic, check_ending, check_new_file, json_lines
 from mctg.data.cells import cell_text, flat_text, json_value, native
 from mctg.data.columns import TRUTH, find_marker, free_marker, is_true
-from mctg.data.delimited import guard, guard_label, unguard
+from mctg.data.formats.csv import (
+    SEPARATORS,
+    delimited_text,
+    guard,
+    guard_label,
+    guarded_rows,
+    unguard,
+    with_mark,
+)
+from mctg.data.formats.source import Dialect
 from mctg.data.labels import spellings
 from mctg.data.table import Keys, Table
-from mctg.data.writing import DELIMITED, FLAT, write_records, write_sheet
+
+ENDINGS = (".jsonl", ".json", ".csv", ".tsv", ".parquet", ".xlsx")
+DELIMITED, FLAT = (".csv", ".tsv", ".txt"), (".csv", ".tsv", ".xlsx")
+
+Records = Sequence[Mapping[str, Any]]
 
 Flat = dict[str, Any]
 """A row's values by the table's names for its columns."""
+
+
+def check_table_path(path: Path, overwrite: bool) -> None:
+    check_ending(path, ENDINGS)
+    check_new_file(path, overwrite)
+
+
+def csv_text(header: Sequence[str], records: Records, labels: Collection[str] = ()) -> str:
+    return delimited_text(guarded_rows(header, records, labels), Dialect())
+
+
+def write_table(
+    path: Path, header: Sequence[str], records: Records, labels: Collection[str] = ()
+) -> None:
+    """A table that is all our own. No text in it runs in a spreadsheet."""
+    if path.suffix.lower() in DELIMITED:
+        write_sheet(path, guarded_rows(header, records, labels), Dialect())
+    elif path.suffix.lower() in FLAT:
+        write_sheet(path, [header, *([r.get(name) for name in header] for r in records)], Dialect())
+    else:
+        write_records(path, records)
+
+
+def write_sheet(path: Path, rows: Iterable[Sequence[Any]], source: Dialect) -> None:
+    """The header and the rows as they are, in the dialect of their `source` if the format is."""
+    ending = path.suffix.lower()
+    own = ending == source.ending
+    with atomic(path) as scratch:
+        if ending == ".xlsx":
+            from mctg.data.formats.xlsx import write_workbook
+
+            write_workbook(scratch, list(rows), from_workbook=own)
+        else:
+            usual = Dialect(ending, "\t" if ending == ".tsv" else ",")
+            text = delimited_text(rows, source if own and source.delimiter in SEPARATORS else usual)
+            scratch.write_bytes(with_mark(text, source.byte_order_mark).encode())
+
+
+def write_records(path: Path, records: Records) -> None:
+    ending = path.suffix.lower()
+    with atomic(path) as scratch:
+        if ending == ".parquet":
+            from mctg.data.formats.arrow import write_parquet
+
+            write_parquet(scratch, records)
+        else:
+            whole = ending == ".json"
+            text = (
+                json.dumps(records, ensure_ascii=False, indent=1) if whole else json_lines(records)
+            )
+            # Half of a surrogate pair goes back to the escape that it came from.
+            scratch.write_bytes(text.encode(errors="backslashreplace"))
 
 
 @dataclass(frozen=True)
@@ -71,7 +137,7 @@ class Export:
 
     def _write_below(self, path: Path, rows: Sequence[Flat], merged: bool) -> bool:
         """False if the table's types cannot hold a new label, and the rows can do without them."""
-        from mctg.data.arrow import write_below
+        from mctg.data.formats.arrow import write_below
 
         above = self.table.dialect.arrow
         try:

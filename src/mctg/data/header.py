@@ -26,7 +26,7 @@ Rows = Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
-class _Column:
+class _TopCell:
     """A cell, and the filled cells under it."""
 
     cell: str
@@ -49,13 +49,13 @@ class _Column:
         return test(self.cell) and 2 * sum(map(test, self.under)) < len(self.under)
 
 
-class _Row:
+class _TopRow:
     """One of a sheet's first rows, seen against the rows below it, bar its own repeats."""
 
     def __init__(self, cells: Sequence[str], below: Rows) -> None:
         others = [row for row in below if row != cells]
         self.columns = [
-            _Column(cell, [row[i] for row in others if i < len(row) and row[i]])
+            _TopCell(cell, [row[i] for row in others if i < len(row) and row[i]])
             for i, cell in enumerate(cells)
             if cell
         ]
@@ -117,7 +117,7 @@ def find_header(sheet: Rows) -> Header | None:
     for place, names in enumerate(rows[:_ROWS_TRIED]):
         if len(regular) > 1 and sum(map(bool, names)) < 2 and not above:
             continue
-        row = _Row(names, rows[place + 1 :])
+        row = _TopRow(names, rows[place + 1 :])
         if row.is_data:
             if row.has_statement and (best or len(regular) < 2):
                 break
@@ -125,7 +125,7 @@ def find_header(sheet: Rows) -> Header | None:
             continue
         if above and not _covers(names, regular):  # A header of two rows, under merged cells.
             names = [name or upper for name, upper in zip(names, above)]
-            row = _Row(names, rows[place + 1 :])
+            row = _TopRow(names, rows[place + 1 :])
         rank = (_covers(names, regular), row.familiarity)
         above = None if rank[0] or met_data else names
         if (met_data and not row.familiarity) or row.is_subhead:
@@ -146,7 +146,7 @@ def count_subheads(header: Sequence[str], body: Rows) -> int:
     rows = _stripped(body)
     # The lower of two such rows would hide the upper one among the labels.
     for count in (2, 1):
-        tried = [_Row(cells, rows[count:]) for cells in rows[:count]]
+        tried = [_TopRow(cells, rows[count:]) for cells in rows[:count]]
         if len(rows) > count and all(row.is_subhead or row.is_heading(header) for row in tried):
             return count
     return 0
@@ -155,9 +155,9 @@ def count_subheads(header: Sequence[str], body: Rows) -> int:
 def may_open_with_header(header: Sequence[str], body: Rows) -> bool:
     """Whether the first row of what is taken for data could be a header too."""
     rows = _stripped(body)
-    if not rows or (row := _Row(rows[0], rows[1:])).has_statement:
+    if not rows or (row := _TopRow(rows[0], rows[1:])).has_statement:
         return False
-    return row.is_foreign or (row.names_texts(1) and not _Row(header, rows).familiarity)
+    return row.is_foreign or (row.names_texts(1) and not _TopRow(header, rows).familiarity)
 
 
 def _kind(cell: str) -> tuple[bool, bool]:

@@ -10,9 +10,9 @@ from functools import lru_cache
 from typing import Any
 
 from mctg.core.errors import MctgError
-from mctg.data.cells import Missing, cell_text
+from mctg.data.cells import MissingCell, cell_text
+from mctg.data.formats.source import Dialect, Row, Source, is_mostly_blank
 from mctg.data.header import ROWS_SEEN, Header, count_subheads, find_header, may_open_with_header
-from mctg.data.source import Dialect, Row, Source, is_mostly_blank
 
 _TOTAL = re.compile(r"((grand |sub-?)?totals?|gesamt|summe|totale|totaal|итого|合计|总计|合計):?")
 _STATISTIC = re.compile(r"(sum|count|average|mean|overall|totals? .{1,20}):?")
@@ -70,7 +70,7 @@ def tabulate(source: Source, items: Iterator[Any]) -> Table:
     else:
         table = _from_records(source, items)
     words = source.missing | {word.strip() for word in source.options.missing or ()}
-    if markers := {word: Missing.of(word) for word in words if word}:
+    if markers := {word: MissingCell.of(word) for word in words if word}:
         for cells in table.columns.values():
             cells[:] = [markers.get(cell.strip(), cell) for cell in cells]
     return table
@@ -141,7 +141,7 @@ def _from_rows(source: Source, rows: Iterable[Row]) -> Table:
     places = {
         name or f"(column {i + 1})": i
         for i, (name, cells) in enumerate(zip(names, columns))
-        if name or any(cell.strip() or isinstance(cell, Missing) for cell in cells)
+        if name or any(cell.strip() or isinstance(cell, MissingCell) for cell in cells)
     }
     own = enumerate(head[found.place].exact[: len(names)] if found.place >= 0 else ())
     spelt = {i: cell for i, cell in own if _name(cell) == names[i]}

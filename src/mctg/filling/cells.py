@@ -14,7 +14,6 @@ from mctg.protocols.diagnostics import nested_aspects
 MAX_NEW_ROWS = 1_000_000
 TRIES = 10
 _LEAST_TRIES = 32
-_TRUSTED = 0.8
 
 Pattern = Mapping[str, Any]
 
@@ -29,8 +28,7 @@ class Cell:
     """The candidates that passed every check. The first `needed` are written."""
     trust: dict[str, float] = field(default_factory=dict)
     """How far the checks trust each of those, from 0 to 1."""
-    asked: int = 0
-    """How many times the writer has been asked."""
+    requests: int = 0
     empty_replies: int = 0
     mislabelled: int = 0
     unnatural: int = 0
@@ -44,16 +42,6 @@ class Cell:
     def patience(self) -> int:
         """After this many candidates, doubtful ones will do."""
         return min(self.budget, max(_LEAST_TRIES, TRIES * self.needed))
-
-    @property
-    def trusted(self) -> list[str]:
-        return [text for text in self.passed if self.trust[text] >= _TRUSTED]
-
-    @property
-    def doubtful(self) -> list[str]:
-        """The other candidates that passed, from the least doubtful on."""
-        others = (text for text in self.passed if self.trust[text] < _TRUSTED)
-        return sorted(others, key=self.trust.__getitem__, reverse=True)
 
     @property
     def texts(self) -> list[str]:
@@ -83,6 +71,9 @@ class Cell:
             "unnatural": self.unnatural,
             "spares": len(self.spares),
         }
+
+
+Cells = Mapping[Combination, Cell]
 
 
 def with_new(grid: Grid, new: Mapping[str, Mapping[str, str]]) -> Grid:

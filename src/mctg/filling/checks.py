@@ -4,19 +4,17 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal
 
 from mctg.core.grid import Combination
-from mctg.core.hashing import digest
+from mctg.core.jobs import Job, JobStore, Workspace
 from mctg.core.settings import JudgeSettings
-from mctg.core.storage import atomic
 from mctg.data.corpus import Corpus
-from mctg.filling.novelty import Novelty
-from mctg.lm.loading import ModelRef, load_tensors, save_tensors
+from mctg.data.similarity import Novelty
+from mctg.filling.plan import FillPlan
+from mctg.lm.models import WEIGHTS, ModelRef, load_tensors, save_tensors
 from mctg.scoring.contract import Reference, Scorer, Texts
-from mctg.scoring.fitted import restore_fit, save_fit
-from mctg.scoring.registry import ScorerRecipe
+from mctg.scoring.jobs import FitScorer
 from mctg.training.classifier import Classifier, Encoder
 from mctg.training.loop import Session
 
@@ -30,14 +28,31 @@ _VETO = 0.05
 _LEAST_UPDATES = 200
 
 
-@dataclass(frozen=True)
-class CheckModels:
-    judge: JudgeSettings
-    encoder: ModelRef
-    natural: ScorerRecipe
-    reader: ModelRef
-    """The language model through which `natural` reads."""
-    max_tokens: int
+@dataclass(frozen=True, eq=False, repr=False)
+class TrainClassifier(Job):
+    kind = "classifier"
+    corpus: Corpus
+    model: ModelRef
+    settings: JudgeSettings
+    seed: int
+
+    def identity(self) -> list[object]:
+        return [self.corpus.digest, asdict(self.model), self.settings.model_dump(), self.seed]
+
+    def run(self, place: Workspace) -> dict[str, Any]:
+        settings, session = self.settings, Session.of(place, self.seed)
+        epochs = math.ceil(_LEAST_UPDATES / math.ceil(len(self.corpus) / settings.batch_size))
+        settings = settings.model_copy(update={"epochs": max(settings.epochs, epochs)})
+        classifier = Classifier.fit(self.corpus, self.model, settings, session, place.device, True)
+        save_tensors(place.out / WEIGHTS, classifier.state_dict())
+        return {}
+
+    def fitted(self, store: JobStore, device: str) -> Classifier:
+        weights = load_tensors(store.finished(self, device) / WEIGHTS)
+        encoder = Encoder.pretrained(self.model, self.settings.max_tokens, device)
+        classifier = Classifier(encoder, self.corpus.grid)
+        classifier.load_state_dict(weights)
+        return classifier.eval()
 
 
 @dataclass
@@ -45,102 +60,59 @@ class Checks:
     """Both checks learn from the table alone, and only once there is a candidate to check."""
 
     corpus: Corpus
-    models: CheckModels
+    plan: FillPlan
+    store: JobStore
     lenient: bool
     """A strong writer knows more than the table does, so doubt is no reason to drop its rows."""
-    seed: int
-    device: str
-    folder: Path | None
 
     def verdicts(self, candidates: Sequence[Candidate]) -> list[Verdict]:
-        right = self._rightly_labelled(candidates) if candidates else []
-        labelled = [candidate for candidate, kept in zip(candidates, right) if kept]
-        natural = self._natural([text for text, _ in labelled])
-        trust = dict(zip(labelled, self._trust(labelled)))
+        trust = dict(zip(candidates, self._trust(candidates))) if candidates else {}
+        natural = self._natural([text for text, cell in candidates if trust[text, cell]])
         return [
-            "mislabelled" if not kept else "unnatural" if natural[c[0]] is False else trust[c]
-            for c, kept in zip(candidates, right)
+            "mislabelled" if not trust[c] else "unnatural" if natural[c[0]] is False else trust[c]
+            for c in candidates
         ]
 
     def _trust(self, candidates: Sequence[Candidate]) -> list[float]:
-        """The probability of each text's least sure label."""
-        if self.lenient or not candidates:
-            return [1.0] * len(candidates)
+        """The probability of each text's least sure label, or 0 if it is mislabelled. An attribute
+        that the table lacks cannot be checked, and passes."""
         texts, known = [text for text, _ in candidates], self.corpus.grid.aspects.values()
-        chances = [part.softmax(1).tolist() for part in self._classifier.logits(texts)]
-        return [
-            min(
-                own[row][names.index(a)] if a in names else 1.0
-                for a, names, own in zip(asked, known, chances)
-            )
-            for row, (_, asked) in enumerate(candidates)
-        ]
-
-    def _rightly_labelled(self, candidates: Sequence[Candidate]) -> list[bool]:
-        """An attribute that the table lacks cannot be checked, and passes."""
-        texts, known = [text for text, _ in candidates], list(self.corpus.grid.aspects.values())
-        verdicts = self._classifier.predict(texts)
-        if not self.lenient:
-            return [
-                all(a == b or a not in names for a, b, names in zip(asked, found, known))
-                for (_, asked), found in zip(candidates, verdicts)
+        chances = [part.softmax(1).tolist() for part in self.classifier.logits(texts)]
+        trust = []
+        for (text, asked), own in zip(candidates, zip(*chances)):
+            labels = [
+                (p[names.index(a)], max(p)) for a, names, p in zip(asked, known, own) if a in names
             ]
-        odds = [
-            (part - part.amax(1, keepdim=True)).exp() for part in self._classifier.logits(texts)
-        ]
-        # The classifier can be sure and wrong about a kind of text that it never saw, so its veto
-        # holds only for a text that is like the rows of the cell that it names.
-        new = self._novelty.of(texts, verdicts)
-        return [
-            new[row]
-            or all(
-                a not in names or own[row, names.index(a)] >= _VETO
-                for a, names, own in zip(asked, known, odds)
-            )
-            for row, (_, asked) in enumerate(candidates)
-        ]
+            if not self.lenient:
+                right = all(chance == best for chance, best in labels)
+                trust.append(min((chance for chance, _ in labels), default=1) if right else 0)
+                continue
+            # The classifier can be sure and wrong about a kind of text that it never saw, so its
+            # veto holds only for a text that is like the rows of the cell that it names.
+            named = tuple(names[p.index(max(p))] for names, p in zip(known, own))
+            vetoed = any(chance < _VETO * best for chance, best in labels)
+            trust.append(0 if vetoed and not self._novelty.of([text], [named])[0] else 1)
+        return trust
 
     def _natural(self, texts: Sequence[str]) -> Mapping[str, bool | None]:
-        if not texts or not self.models.natural.settings["enabled"]:
+        if not texts or not self.plan.natural.settings["enabled"]:
             return dict.fromkeys(texts)
-        verdicts: Any = self._scorer.score(Texts(texts, [()] * len(texts)))["natural"]
+        verdicts: Any = self._detector.score(Texts(texts, [()] * len(texts)))["natural"]
         return dict(zip(texts, verdicts))
+
+    @cached_property
+    def classifier(self) -> Classifier:
+        plan = self.plan
+        job = TrainClassifier("of labels", self.corpus, plan.encoder, plan.config.judge, plan.seed)
+        return job.fitted(self.store, plan.device)
 
     @cached_property
     def _novelty(self) -> Novelty:
         return Novelty(self.corpus.real)
 
     @cached_property
-    def _classifier(self) -> Classifier:
-        settings, ref = self.models.judge, self.models.encoder
-        epochs = math.ceil(_LEAST_UPDATES / math.ceil(len(self.corpus) / settings.batch_size))
-        settings = settings.model_copy(update={"epochs": max(settings.epochs, epochs)})
-        path = self._stored("classifier", settings.model_dump(), asdict(ref), self.seed)
-        if path and path.exists():
-            encoder = Encoder.pretrained(ref, settings.max_tokens, self.device)
-            classifier = Classifier(encoder, self.corpus.grid)
-            classifier.load_state_dict(load_tensors(path))
-            return classifier.eval()
-        session = Session(self.seed, path and path.with_name(f"{path.name}.checkpoints"))
-        classifier = Classifier.fit(self.corpus, ref, settings, session, self.device, True)
-        if path:
-            save_tensors(path, classifier.state_dict())
-        return classifier
-
-    @cached_property
-    def _scorer(self) -> Scorer[Any]:
-        recipe, reader, tokens = self.models.natural, self.models.reader, self.models.max_tokens
-        real, encoder = self.corpus.real, self.models.encoder
-        scorer = recipe.build(Reference(real, real, real, encoder, reader, tokens), self.device)
-        path = self._stored("natural", recipe.identity(), asdict(reader), asdict(encoder), tokens)
-        if path and path.exists():
-            restore_fit(scorer, path)
-            return scorer
-        scorer.fit()
-        if path:
-            with atomic(path) as scratch:
-                save_fit(scorer, scratch)
-        return scorer
-
-    def _stored(self, name: str, *identity: object) -> Path | None:
-        return self.folder and self.folder / f"{name}-{digest(self.corpus.digest, *identity)}"
+    def _detector(self) -> Scorer[Any]:
+        plan, real = self.plan, self.corpus.real
+        models = plan.encoder, plan.natural_model
+        reference = Reference(real, real, real, *models, plan.recipe.generation.max_tokens)
+        return FitScorer.of("natural", plan.natural, reference).fitted(self.store, plan.device)

@@ -1,15 +1,14 @@
 """The new rows, in the table's own columns, and the note from which `review` starts."""
 
-from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
 from mctg.core.errors import MctgError
-from mctg.core.grid import Combination, Grid
+from mctg.core.grid import Grid
 from mctg.data.dataset import Dataset
 from mctg.data.export import Export, Flat
-from mctg.data.fill_note import FillNote, Spare
-from mctg.filling.cells import Cell
+from mctg.filling.cells import Cells
+from mctg.filling.note import FillNote, Spare
 
 
 def check_not_input(out: Path, dataset: Dataset) -> None:
@@ -19,7 +18,7 @@ def check_not_input(out: Path, dataset: Dataset) -> None:
         raise MctgError(f"{out} is the input, which is never changed. Give --out another name.")
 
 
-def new_rows(export: Export, cells: Mapping[Combination, Cell]) -> list[Flat]:
+def new_rows(export: Export, cells: Cells) -> list[Flat]:
     return export.rows(
         [
             {export.text: text, **dict(zip(export.aspects, combination))}
@@ -29,9 +28,7 @@ def new_rows(export: Export, cells: Mapping[Combination, Cell]) -> list[Flat]:
     )
 
 
-def write_rows(
-    out: Path, dataset: Dataset, export: Export, grid: Grid, cells: Mapping[Combination, Cell]
-) -> None:
+def write_rows(out: Path, dataset: Dataset, export: Export, grid: Grid, cells: Cells) -> None:
     """The rows go last, since the same command is refused once they exist."""
     reading = asdict(dataset.file_options) | {"group": dataset.columns.group}
     FillNote(

@@ -4,9 +4,8 @@ import json
 import random
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import zip_longest
 
-from mctg.core.grid import Combination, distance
+from mctg.core.grid import Combination, by_nearness, by_turns
 from mctg.core.hashing import derive_seed
 from mctg.data.corpus import Corpus
 
@@ -52,18 +51,17 @@ class Prompts:
     def _examples(self, wanted: Combination, rng: random.Random) -> dict[Combination, list[str]]:
         """The cell's own rows, and those of the nearest cells with each of its attributes, fill
         most of the places. The nearest cell comes last."""
-        cells = rng.sample(self.corpus.cells, len(self.corpus.cells))
-        cells.sort(key=lambda cell: distance(cell, wanted))
+        cells = by_nearness(wanted, rng.sample(self.corpus.cells, len(self.corpus.cells)))
         carriers = [
             [cell for cell in cells if cell[i] == attribute and cell != wanted]
             for i, attribute in enumerate(wanted)
         ]
         own = [wanted] if wanted in self._rows else []
-        by_turns = [cell for turn in zip_longest(*carriers) for cell in turn if cell]
-        near = list(dict.fromkeys([*own, *by_turns, *cells]))[: 2 * len(wanted) + len(own)]
+        near = list(dict.fromkeys([*own, *by_turns(carriers), *cells]))[
+            : 2 * len(wanted) + len(own)
+        ]
         drawn = {c: rng.sample(self._rows[c], min(self.shots, len(self._rows[c]))) for c in near}
-        turns = zip_longest(*drawn.values())
-        rows = {*[row for turn in turns for row in turn if row is not None][: self.shots]}
+        rows = set(by_turns(drawn.values())[: self.shots])
         shown = {c: [self.corpus.texts[r] for r in drawn[c] if r in rows] for c in reversed(near)}
         return {cell: texts for cell, texts in shown.items() if texts}
 

@@ -7,16 +7,17 @@ labels, so the checks that chose the rows have no say in it.
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 from mctg.core.errors import MctgError
-from mctg.core.grid import Combination, distance
+from mctg.core.grid import Combination, nearest
+from mctg.core.jobs import JobStore
 from mctg.data.corpus import Corpus
 from mctg.filling.cells import Cell
-from mctg.filling.job import Job, Outcome
+from mctg.filling.plan import FillPlan
 from mctg.scoring.contract import Reference
-from mctg.scoring.gains import LEAST_TESTS, no_worth, worth
+from mctg.scoring.intervals import LEAST_TESTS, no_worth, worth
+from mctg.scoring.jobs import FitScorer
 from mctg.scoring.registry import ScorerRecipe
 from mctg.scoring.worth import Worth, drawn
 
@@ -53,34 +54,30 @@ class Rehearsal:
         cells = {c: Cell.short_of(0, min(rows, real.counts[c]), tries) for c in real.cells}
         return cls(seen, real, test, cells)
 
-    def run(self, job: Job, folder: Path | None) -> tuple[dict[str, Any], Outcome]:
-        encoder, tokens = job.check_models().encoder, job.recipe.generation.max_tokens
-        reference = Reference(self.test, self.seen, self.real, encoder, None, tokens)
-        scorer = ScorerRecipe.resolve("worth", job.preset).build(reference, job.device)
-        assert isinstance(scorer, Worth)
-        outcome = job.run(self.seen, self.seen.grid, self.cells, folder)
+    def measure(self, plan: FillPlan, store: JobStore) -> dict[str, Any]:
+        """What the rows in `cells` are worth, with a verdict."""
         pairs = [(text, c) for c, cell in self.cells.items() for text in cell.texts]
         if not pairs:
             found = no_worth("the writer wrote no row that passed the checks")
-            return found | {"oversampling_worth": None, "verdict": _verdict(found)}, outcome
+            return found | {"oversampling_worth": None, "verdict": _verdict(found)}
         written = Corpus.build(self.seen.grid, [t for t, _ in pairs], [c for _, c in pairs])
-        scorer.fit()
+        tokens = plan.recipe.generation.max_tokens
+        reference = Reference(self.test, self.seen, self.real, plan.encoder, None, tokens)
+        recipe = ScorerRecipe.resolve("worth", plan.config)
+        scorer = FitScorer.of("worth", recipe, reference).fitted(store, plan.device)
+        assert isinstance(scorer, Worth)
         real = drawn(self.real, written.counts)
-        repeated = oversampled(self.seen.real or self.seen, written.counts, job.seed)
+        repeated = oversampled(self.seen.real or self.seen, written.counts, plan.seed)
         found, baseline = (worth({("", 0): scorer.gains(a, real)}) for a in (written, repeated))
-        return found | {
-            "oversampling_worth": baseline["worth"],
-            "verdict": _verdict(found),
-        }, outcome
+        return found | {"oversampling_worth": baseline["worth"], "verdict": _verdict(found)}
 
 
 def oversampled(seen: Corpus, counts: Mapping[Combination, int], seed: int) -> Corpus:
     """An empty cell has no rows to repeat, so the nearest cells' are, with their labels."""
     rng, rows = random.Random(seed), []
     for cell, count in counts.items():
-        apart = [distance(c, cell) for c in seen.combinations]
-        least = min(apart)
-        rows += rng.choices([row for row, n in enumerate(apart) if n == least], k=count)
+        near = set(nearest(cell, seen.cells))
+        rows += rng.choices([row for row, c in enumerate(seen.combinations) if c in near], k=count)
     return seen.take(rows)
 
 

@@ -2,175 +2,320 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from statistics import fmean
+from typing import Any, ClassVar, NamedTuple
 
-from mctg.core.grid import Grid
-from mctg.core.hashing import derive_seed
-from mctg.core.settings import GenerationSettings
+import torch
+
+from mctg.chat.client import SAMPLING, THINKING_TOKENS, Endpoint, client_library
+from mctg.chat.replies import texts_in
+from mctg.core.errors import MctgError
+from mctg.core.grid import Combination, Grid
+from mctg.core.hashing import derive_seed, digest
+from mctg.core.jobs import Job, JobStore, Workspace
+from mctg.core.progress import log
+from mctg.core.settings import LoopSettings
 from mctg.data.corpus import Corpus
-from mctg.filling.journal import Answer, Ask, Journal
+from mctg.filling.cells import Cells
+from mctg.filling.plan import FillPlan
 from mctg.filling.prompts import Prompts
-from mctg.filling.replies import texts_in
-from mctg.lm.endpoint import THINKING_TOKENS, Endpoint
 from mctg.lm.sampler import Request
+from mctg.methods.contract import Method
+from mctg.methods.fluent import Fluent
 from mctg.methods.generator import Generator
-from mctg.methods.in_context import InContextSettings
+from mctg.methods.in_context import InContext, InContextSettings
+from mctg.methods.jobs import Train
+from mctg.training.loop import Session
 
 _BYTES_A_TOKEN = 4
 _UNREADABLE_TRIES = 3
+_CHAT_YIELD, _LOCAL_YIELD = 0.8, 0.35
+# What a text costs, in passes of the backbone over it.
+_TRAINING_PASSES, _CANDIDATE_PASSES = 3, 6
+# Fitting the two checks costs about as much on any table, since their updates are capped.
+_CHECKS_PASSES = 4000
+_TIMED_TEXTS = 16
+
+Turn = tuple[Combination, int]
+"""The n-th request to a writer for a cell."""
 
 
-class Writer(Protocol):
-    surplus: float
-    """Good candidates to collect for each row that is needed, so that there is a choice."""
-    strays: bool
-    """Whether its texts make less sense the further they are from the table's wording."""
+class Response(NamedTuple):
+    """The candidates that one request gave, and the tokens that it took."""
 
-    @property
-    def texts_an_ask(self) -> int: ...
+    texts: list[str]
+    tokens: int = 0
 
-    def prepare(self) -> None:
-        """Do any training that is still to be done."""
 
-    def answer(self, asks: Sequence[Ask], journal: Journal) -> None:
-        """Record an answer to each ask, or to as many as a cap allows."""
+@dataclass(frozen=True, eq=False, repr=False)
+class KeepAnswers(Job):
+    """Puts answers into the store as they arrive, so that a crash loses only those in flight."""
+
+    kind, holds_models = "answers", False
+    writer: str
+    answers: Mapping[Turn, Response]
+
+    def identity(self) -> list[object]:
+        return [self.writer, list(self.answers)]
+
+    def run(self, place: Workspace) -> dict[str, Any]:
+        return {"writer": self.writer, "answers": list(self.answers.items())}
 
 
 @dataclass
-class LocalWriter:
-    make: Callable[[], Generator]
-    grid: Grid
-    """The table's. A saved generator may order or spell its aspects otherwise."""
-    seed: int
-    surplus: float = 3
-    strays: bool = True
-    texts_an_ask: int = 1
+class Writer(ABC):
+    surplus: ClassVar[float]
+    """Good candidates to collect for each row that is needed, so that there is a choice."""
+    knows_more: ClassVar[bool]
+    """Whether it can rightly say what the table does not. Otherwise it is held to the table."""
+
+    plan: FillPlan
+    corpus: Corpus
+    """The table, on a grid that has any new attributes."""
+    max_requests: int | None = None
+    max_tokens: int | None = None
+    answers: dict[Turn, Response] = field(default_factory=dict, init=False)
+    store: JobStore = field(init=False)
+
+    @property
+    def texts_per_request(self) -> int:
+        return 1
+
+    @property
+    def usage(self) -> dict[str, int] | None:
+        """The requests and tokens that the whole fill has been charged, if it is charged."""
+        return None
+
+    def resume(self, store: JobStore) -> None:
+        """Keep what is trained or answered in `store`, and take up what is there."""
+        self.store = store
+        for result in store.results(KeepAnswers.kind):
+            if result["writer"] == self._name:
+                self.answers |= {(tuple(c), n): Response(*r) for (c, n), r in result["answers"]}
+        if self.answers:
+            log.info(f"Resuming with the {len(self.answers):,} answers kept in {store.path}.")
+
+    def record(self, answers: Mapping[Turn, Response]) -> None:
+        self.store.produce(KeepAnswers("of the writer", self._name, answers), "cpu")
+        self.answers.update(answers)
+
+    def prepare(self) -> None:  # noqa: B027
+        """Do any training that is still to be done."""
+
+    @abstractmethod
+    def identity(self) -> list[object]:
+        """All that changes the answers, apart from the table and the training."""
+
+    @abstractmethod
+    def check(self, table: Grid, cells: Cells) -> None:
+        """Refuse cells that it cannot write. `table` is the grid without any new attributes."""
+
+    @abstractmethod
+    def estimate(self, cells: Cells) -> dict[str, Any]:
+        """A sample prompt and the rough cost. Nothing is trained or sent."""
+
+    @abstractmethod
+    def answer(self, turns: Sequence[Turn]) -> None:
+        """Record an answer to each request, or to as many as a cap allows."""
 
     @cached_property
-    def generator(self) -> Generator:
-        return self.make()
+    def _training(self) -> Train:
+        return Train(self.plan.recipe.method.name, self.corpus, self.plan.recipe, self.plan.seed)
+
+    @cached_property
+    def _name(self) -> str:
+        saved = self.plan.saved and dict(self.plan.saved.training)
+        return digest(self._training.name, saved, self.identity())
+
+
+class LocalWriter(Writer):
+    surplus, knows_more = 3, False
+
+    def identity(self) -> list[object]:
+        return self.plan.recipe.decoding_identity()
+
+    def check(self, table: Grid, cells: Cells) -> None:
+        method, saved = self.plan.recipe.method, self.plan.saved
+        if self.max_requests or self.max_tokens:
+            raise MctgError(
+                f"--max-requests and --max-total-tokens limit an endpoint, and {method.name} runs "
+                "on this machine. Leave them out, or limit its work with --tries."
+            )
+        if not saved and self.corpus.grid != table and not method.load().reads_descriptions:
+            raise MctgError(
+                f"{method.name} learns an attribute from its rows, so it cannot write for --new. "
+                "Use --method fluent, or better, --method in-context with an endpoint."
+            )
+        for cell in cells if saved else ():
+            try:
+                self._own_spelling(self._generator.grid, cell)
+            except MctgError as error:
+                raise MctgError(
+                    f"The saved generator cannot write {'/'.join(cell)}, so train one on this "
+                    f"table or leave that cell out with --skip. {error}"
+                ) from error
+
+    def estimate(self, cells: Cells) -> dict[str, Any]:
+        plan, corpus = self.plan, self.corpus
+        method = plan.saved.method if plan.saved else plan.recipe.build(corpus.grid, plan.device)
+        if isinstance(method, InContext) and not plan.saved:
+            method.fit(corpus, Session(plan.seed))  # It only picks its demonstrations.
+        first = self._own_spelling(method.grid, next(iter(cells)))
+        prompt = method.prompt(first) if isinstance(method, InContext | Fluent) else None
+        candidates = sum(cell.needed for cell in cells.values()) * self.surplus / _LOCAL_YIELD
+        passes = _CHECKS_PASSES + candidates * _CANDIDATE_PASSES
+        if isinstance(settings := method.settings, LoopSettings) and not plan.saved:
+            most = settings.max_updates * settings.batch_size or math.inf
+            passes += _TRAINING_PASSES * min(most, settings.epochs * len(corpus))
+        return {"prompt": prompt, "seconds": math.ceil(passes * _seconds_a_pass(method, corpus))}
 
     def prepare(self) -> None:
-        _ = self.generator
+        _ = self._generator
 
-    def answer(self, asks: Sequence[Ask], journal: Journal) -> None:
-        own = {cell: self.generator.grid.combination(self.grid.named(cell)) for cell, _ in asks}
-        requests = [Request(own[cell], "", turn, self.seed) for cell, turn in asks]
-        tidied = map(self._tidy, self.generator.write(requests))
-        journal.record({ask: Answer([text] if text else []) for ask, text in zip(asks, tidied)})
+    def answer(self, turns: Sequence[Turn]) -> None:
+        grid, seed = self._generator.grid, self.plan.seed
+        requests = [Request(self._own_spelling(grid, cell), "", n, seed) for cell, n in turns]
+        tidied = map(self._tidy, self._generator.write(requests))
+        self.record({turn: Response([text] if text else []) for turn, text in zip(turns, tidied)})
+
+    @cached_property
+    def _generator(self) -> Generator:
+        if self.plan.saved:
+            return self.plan.saved.with_recipe(self.plan.recipe)
+        job, device = self._training, self.plan.device
+        return job.generator(self.store.finished(job, device), device)
+
+    def _own_spelling(self, grid: Grid, cell: Combination) -> Combination:
+        """A saved generator may order or spell the table's aspects otherwise."""
+        return grid.combination(self.corpus.grid.named(cell))
 
     def _tidy(self, text: str) -> str:
         """A text that ran into the length limit goes back to its last sentence end. One that
         splits a character between tokens becomes empty."""
-        [tokens] = self.generator.method.backbone.encode([text])
-        if len(tokens) >= self.generator.recipe.generation.max_tokens:
+        [tokens] = self._generator.method.backbone.encode([text])
+        if len(tokens) >= self.plan.recipe.generation.max_tokens:
             whole = re.match(r".*(?:[.!?](?=\s|$)|[\u3002\uff01\uff1f])", text, re.DOTALL)
             text = whole[0] if whole else text.rstrip("\N{REPLACEMENT CHARACTER}")
         return "" if "\N{REPLACEMENT CHARACTER}" in text else text.strip()
 
 
-@dataclass(frozen=True)
-class Caps:
-    requests: int | None = None
-    tokens: int | None = None
+@torch.no_grad()
+def _seconds_a_pass(method: Method, corpus: Corpus) -> float:
+    """Of one text of the mean length, in a batch. The first of two tries warms the model up."""
+    backbone, texts = method.backbone, corpus.texts[:: 1 + len(corpus) // 200]
+    length = round(fmean(map(len, method.encode(texts))))
+    for _ in range(2):
+        started = time.perf_counter()
+        rows = [[backbone.end] * length] * _TIMED_TEXTS
+        backbone.nll(backbone.no_prefix(_TIMED_TEXTS), rows).cpu()
+    return (time.perf_counter() - started) / _TIMED_TEXTS
 
 
-def usage(journal: Journal) -> dict[str, int]:
-    """Of the whole job, so of interrupted runs too. Requests that failed are not counted."""
-    tokens = sum(answer.tokens for answer in journal.answers.values())
-    return {"requests": len(journal.answers), "tokens": tokens}
-
-
-@dataclass
-class EndpointWriter:
-    corpus: Corpus
-    settings: InContextSettings
-    generation: GenerationSettings
-    seed: int
-    caps: Caps
-    surplus: float = 1.2
-    strays: bool = False
-    _has_answered: bool = field(default=False, init=False)
+class ChatWriter(Writer):
+    surplus, knows_more = 1.2, True
+    _has_answered = False
 
     @property
-    def texts_an_ask(self) -> int:
-        return self.settings.rows_per_request
+    def texts_per_request(self) -> int:
+        return self._settings.rows_per_request
 
-    def prepare(self) -> None:
-        """A chat model needs no training."""
+    @property
+    def usage(self) -> dict[str, int]:
+        """Interrupted runs count too, and requests that failed do not."""
+        tokens = sum(response.tokens for response in self.answers.values())
+        return {"requests": len(self.answers), "tokens": tokens}
 
-    def prompt(self, ask: Ask) -> str:
-        return self._prompts.prompt(*ask, self.texts_an_ask)
+    def identity(self) -> list[object]:
+        return [self.texts_per_request, self.plan.recipe.generation.model_dump()]
 
-    def expected_tokens(self, ask: Ask) -> int:
-        return _tokens_in(self.prompt(ask)) + self.texts_an_ask * self._text_tokens
+    def check(self, table: Grid, cells: Cells) -> None:
+        client_library()
 
-    def answer(self, asks: Sequence[Ask], journal: Journal) -> None:
-        waiting, unreadable = list(asks), 0
+    def estimate(self, cells: Cells) -> dict[str, Any]:
+        each = _CHAT_YIELD * self.texts_per_request
+        requests = {c: math.ceil(cell.needed * self.surplus / each) for c, cell in cells.items()}
+        reply = self.texts_per_request * self._text_tokens
+        tokens = sum(n * (_tokens_in(self._prompt((c, 0))) + reply) for c, n in requests.items())
+        prompt = self._prompt((next(iter(cells)), 0))
+        return {"prompt": prompt, "requests": sum(requests.values()), "tokens": tokens}
+
+    def answer(self, turns: Sequence[Turn]) -> None:
+        waiting, unreadable = list(turns), 0
         with self._endpoint.connect() as client:
-            while wave := self._affordable(waiting, journal):
+            while wave := self._affordable(waiting):
                 # One request goes first, to find a wrong key or a refused option only once.
                 wave = wave if self._has_answered else wave[:1]
-                read = self._endpoint.concurrently(lambda a: self._ask(client, a, journal), wave)
+                read = self._endpoint.concurrently(lambda turn: self._ask(client, turn), wave)
                 self._has_answered |= any(read)
                 unreadable += read.count(False)
                 if not self._has_answered and unreadable >= _UNREADABLE_TRIES:
                     raise self._endpoint.not_a_chat_api()
-                waiting = [ask for ask in waiting if ask not in journal.answers]
+                waiting = [turn for turn in waiting if turn not in self.answers]
 
-    def _ask(self, client: Any, ask: Ask, journal: Journal) -> bool:
+    def _ask(self, client: Any, turn: Turn) -> bool:
         """Whether the answer was a chat completion."""
-        prompt = self.prompt(ask)
-        options = self.generation.model_dump(include={"temperature", "top_p"})
-        options |= {"max_tokens": self._reply_tokens, "seed": derive_seed(self.seed, ask) % 2**31}
+        prompt, seed = self._prompt(turn), derive_seed(self.plan.seed, turn) % 2**31
+        options = self.plan.recipe.generation.model_dump(include=SAMPLING)
+        options |= {"max_tokens": self._reply_tokens, "seed": seed}
         if reply := self._endpoint.reply(client, prompt, options):
             tokens = reply.tokens or _tokens_in(prompt + reply.text)
-            journal.record({ask: Answer(texts_in(reply, self._multiline, self._bold), tokens)})
+            self.record({turn: Response(texts_in(reply, *self._style), tokens)})
         elif self._has_answered:
-            journal.record({ask: Answer([])})
+            self.record({turn: Response([])})
         return reply is not None
 
-    def _affordable(self, asks: Sequence[Ask], journal: Journal) -> Sequence[Ask]:
+    def _affordable(self, turns: Sequence[Turn]) -> Sequence[Turn]:
         """As many as stay within the caps even if each reply is as long as it may be."""
-        used = usage(journal)
-        if self.caps.requests is not None:
-            asks = asks[: max(0, self.caps.requests - used["requests"])]
-        if self.caps.tokens is None:
-            return asks
-        left = self.caps.tokens - used["tokens"]
+        if self.max_requests is not None:
+            turns = turns[: max(0, self.max_requests - self.usage["requests"])]
+        if self.max_tokens is None:
+            return turns
+        left = self.max_tokens - self.usage["tokens"]
         longest = self._reply_tokens + (THINKING_TOKENS if self._endpoint.thinks else 0)
-        for count, ask in enumerate(asks):
-            if (left := left - longest - 2 * _tokens_in(self.prompt(ask))) < 0:
-                return asks[:count]
-        return asks
+        for count, turn in enumerate(turns):
+            if (left := left - longest - 2 * _tokens_in(self._prompt(turn))) < 0:
+                return turns[:count]
+        return turns
+
+    def _prompt(self, turn: Turn) -> str:
+        return self._prompts.prompt(*turn, self.texts_per_request)
 
     @property
     def _reply_tokens(self) -> int:
-        return self.texts_an_ask * max(self.generation.max_tokens, 2 * self._text_tokens)
+        longest = max(self.plan.recipe.generation.max_tokens, 2 * self._text_tokens)
+        return self.texts_per_request * longest
 
     @cached_property
     def _text_tokens(self) -> int:
         """Of a usual text, with the punctuation that an array puts around it."""
-        return 3 + sum(map(_tokens_in, self.corpus.texts)) // len(self.corpus)
+        texts = self._prompts.corpus.texts
+        return 3 + sum(map(_tokens_in, texts)) // len(texts)
 
     @cached_property
-    def _multiline(self) -> bool:
-        return 5 * sum("\n" in text for text in self.corpus.texts) > len(self.corpus)
+    def _style(self) -> tuple[bool, bool]:
+        """Whether the table's texts often have several lines, and whether they have bold marks."""
+        texts = self._prompts.corpus.texts
+        lines, bold = (fmean(mark in text for text in texts) for mark in ("\n", "**"))
+        return lines > 0.2, bold > 0.05
 
     @cached_property
-    def _bold(self) -> bool:
-        return 20 * sum("**" in text for text in self.corpus.texts) > len(self.corpus)
+    def _settings(self) -> InContextSettings:
+        settings = self.plan.recipe.typed_settings()
+        assert isinstance(settings, InContextSettings)
+        return settings
 
     @cached_property
     def _prompts(self) -> Prompts:
-        return Prompts(self.corpus, self.settings.shots, self.seed)
+        return Prompts(self.corpus.real, self._settings.shots, self.plan.seed)
 
     @cached_property
     def _endpoint(self) -> Endpoint:
-        return self.settings.api()
+        return self._settings.api()
 
 
 def _tokens_in(text: str) -> int:

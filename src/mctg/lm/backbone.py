@@ -11,18 +11,28 @@ from torch.nn import functional
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from mctg.core.errors import MctgError
-from mctg.lm.batching import Tokens, by_length, pad_vectors
-from mctg.lm.compatibility import check_backbone, counts_padding
-from mctg.lm.device import pick_device, warn_if_emulated
-from mctg.lm.int8 import CALIBRATION_TEXT
-from mctg.lm.kernels import head_nll
-from mctg.lm.loading import ModelRef
-from mctg.lm.packing import PackedWeights
+from mctg.lm.batches import Tokens, by_length, pad_vectors
+from mctg.lm.device import is_out_of_memory, pick_device, warn_if_emulated
+from mctg.lm.layers import head_nll
+from mctg.lm.models import (
+    ModelRef,
+    SpecialTokens,
+    corrected_tokens,
+    counts_padding,
+    declared_tokens,
+)
+from mctg.lm.packed_weights import PackedWeights
 from mctg.lm.prefix import Prefix
 from mctg.lm.stream import Stream
-from mctg.lm.tokens import SpecialTokens, corrected_tokens, declared_tokens
 
 _PASS_POSITIONS = 2048
+
+_CALIBRATION_TEXT = (
+    "We got there at 7:30 and waited an hour, but the soup was great! I don't know why they "
+    "stopped making it. Prices are fair, and the people who run it love their work."
+)
+_CONTROLS = [[1, 2, 3, 4, 5, 6, 7, 8, 9], [10, 11]]
+_TEXTS = [[12], [13, 14, 15]]
 
 
 class Backbone(nn.Module):
@@ -83,7 +93,7 @@ class Backbone(nn.Module):
         return [
             ids[:max_tokens]
             if max_tokens and len(ids) > max_tokens
-            else ids + [self.end] * end_token
+            else ids + ([self.end] if end_token else [])
             for ids in self.tokenizer(list(texts), **options)["input_ids"]
         ]
 
@@ -205,7 +215,7 @@ class Backbone(nn.Module):
         decoded, warn if that is no faster than float32."""
 
         def calibrate() -> None:
-            ids = [self.start, *self.encode([CALIBRATION_TEXT])[0]][: self.context]
+            ids = [self.start, *self.encode([_CALIBRATION_TEXT])[0]][: self.context]
             self.model(input_ids=torch.tensor([ids]))
 
         return self._packed.use(self.model, precision, calibrate, rows)
@@ -261,3 +271,39 @@ class Backbone(nn.Module):
 
 def _logit_scale(config: Any) -> float:
     return (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", 0) or 1)
+
+
+@torch.no_grad()
+def check_backbone(backbone: Backbone, tolerance: float) -> tuple[int, int, int]:
+    """Score and decode a padded batch, and compare each row with the model's own pass over it
+    alone. Returns the shape of one position in the KV cache."""
+    model = backbone.model
+    refusal = (
+        f"{backbone.ref.name} cannot be a backbone: it needs to be a causal model with attention "
+        "in every layer, such as GPT-2 or Llama"
+    )
+    kinds = set(getattr(model.config, "layer_types", None) or ())
+    if kinds - {"full_attention", "sliding_attention"}:
+        raise MctgError(f"{refusal}.")
+    try:
+        prefix = backbone.token_prefix(_CONTROLS)
+        scored = backbone.read(prefix, _TEXTS)[0].last_hidden_state
+        decoded = Stream(backbone.body, prefix, 1).feed(prefix.lead[:, None]).last_hidden_state
+        ours, theirs = [], []
+        for row, (control, text) in enumerate(zip(_CONTROLS, _TEXTS)):
+            ids = torch.tensor([[backbone.start, *control, *text]], device=backbone.device)
+            alone = model(input_ids=ids).logits[0, len(control) :]
+            ours += [decoded[row], scored[row, : len(alone)]]
+            theirs += [alone[:1], alone]
+        error = backbone.logits(torch.cat(ours)).log_softmax(1) - torch.cat(theirs).log_softmax(1)
+        [(heads, head_width)] = {(slot.shape[1], slot.shape[3]) for slot in prefix.slots}
+    except (AttributeError, TypeError, ValueError, IndexError, RuntimeError) as cause:
+        if is_out_of_memory(cause):
+            raise
+        raise MctgError(f"{refusal} ({cause}).") from cause
+    if not error.abs().mean(1).max() < tolerance:
+        raise MctgError(
+            f"{backbone.ref.name} cannot be a backbone: it scores a text differently in a padded "
+            "batch than alone. Name another model, or try frozen_dtype=float32."
+        )
+    return len(prefix.slots), heads, head_width

@@ -1,18 +1,20 @@
 """Feed inputs after a prefix. This is the only module that touches the transformers cache."""
 
 import inspect
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from transformers import AttentionInterface
 from transformers.cache_utils import Cache, DynamicLayer
 
-from mctg.lm.attention import one_token_attention
-from mctg.lm.prefix import Prefix
-from mctg.lm.residual import hooked
+from mctg.lm.prefix import Prefix, hooked
+
+_NAME = "mctg_one_token"
 
 
 class Stream:
@@ -112,3 +114,42 @@ class _PreallocatedLayer(DynamicLayer):  # type: ignore[misc]
     def _filled(self) -> tuple[Tensor, Tensor]:
         self.keys, self.values = (buffer.narrow(2, 0, self.length) for buffer in self.buffers)
         return self.keys, self.values
+
+
+@contextmanager
+def one_token_attention(body: Any, mask: Tensor) -> Iterator[Tensor]:
+    """Yield what to give the model as its attention mask, for a [row, column] padding `mask`.
+
+    The mask is made here because transformers would search a plain one for padding, which waits
+    for the device at every token. On a CPU, two batched products also replace fused attention,
+    which is slow for one query.
+    """
+    config = body.config
+    if not body._supports_attention_backend or config._attn_implementation != "sdpa":
+        yield mask
+        return
+    if mask.is_cpu:
+        config._attn_implementation = _NAME
+    try:
+        yield torch.where(mask, 0.0, -torch.inf)[:, None, None]
+    finally:
+        config._attn_implementation = "sdpa"
+
+
+def _attend(
+    _module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor,
+    scaling: float | None = None,
+    **_options: Any,
+) -> tuple[Tensor, None]:
+    rows, heads, _, width = query.shape
+    # The query heads that share a key-value head become the rows of one product.
+    scores = query.reshape(rows, key.shape[1], -1, width) @ key.mT
+    scores = torch.add(attention_mask, scores, alpha=width**-0.5 if scaling is None else scaling)
+    return (scores.softmax(-1) @ value).view(rows, 1, heads, -1), None
+
+
+AttentionInterface.register(_NAME, _attend)

@@ -12,10 +12,10 @@ from torch.nn import functional
 from mctg.core.grid import Combination
 from mctg.core.settings import FrozenSettings, LoopSettings
 from mctg.data.corpus import Corpus
-from mctg.lm.kernels import Linear
+from mctg.lm.layers import Linear
 from mctg.lm.prefix import Prefix
 from mctg.lm.sampler import Request
-from mctg.methods.base import Method
+from mctg.methods.contract import Method
 from mctg.training.classifier import Encoder, labels_of
 from mctg.training.loop import Session, Stats, Update, descend, optimise
 from mctg.training.schedule import shuffled

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from mctg.core.grid import Combination
 from mctg.core.settings import FrozenSettings, LoopSettings
 from mctg.data.corpus import Corpus
-from mctg.lm.batching import Tokens
+from mctg.lm.batches import Tokens
 from mctg.lm.prefix import Prefix
-from mctg.methods.base import Method
+from mctg.methods.contract import Method
 from mctg.training.loop import Session, Stats, minimise
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mctg.core.grid import Combination
 from mctg.lm.prefix import Prefix
-from mctg.methods.contrast import ContrastiveMethod, ContrastSettings
+from mctg.methods.joint import ContrastiveMethod, ContrastSettings
 
 
 class ContrastivePrefixSettings(ContrastSettings):

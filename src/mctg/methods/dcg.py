@@ -7,9 +7,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from mctg.core.grid import Combination
-from mctg.lm.kernels import Linear
+from mctg.lm.layers import Linear
 from mctg.lm.prefix import Prefix
-from mctg.methods.contrast import ContrastiveMethod, ContrastSettings
+from mctg.methods.joint import ContrastiveMethod, ContrastSettings
 
 
 class DcgSettings(ContrastSettings):

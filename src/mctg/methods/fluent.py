@@ -12,31 +12,32 @@ unreliable for a combination that it never saw, so there log p is a signed sum o
 
 import math
 import random
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import chain
 
+import numpy as np
 import torch
 from numpy.random import Generator
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional
 
-from mctg.core.grid import Combination, distance
+from mctg.core.grid import Combination, nearest
 from mctg.core.settings import GenerationSettings
 from mctg.data.corpus import Corpus
-from mctg.lm.choosing import top_k
+from mctg.lm.batches import Tokens
 from mctg.lm.prefix import Prefix
-from mctg.lm.sampler import Request, Step, sample
+from mctg.lm.sampler import Request, Step, sample, top_k
 from mctg.lm.stream import Stream
 from mctg.methods.analogy import Weights, as_sum
-from mctg.methods.drafts.choosing import Drafting
-from mctg.methods.drafts.rambling import Repetition
+from mctg.methods.drafts import DraftPolicy
 from mctg.methods.guidance import aspect_strengths, guide_within_kinds, token_kinds
 from mctg.methods.joint import JointMethod
 from mctg.training import schedule
-from mctg.training.joint import Examples, JointSettings
+from mctg.training.examples import Examples, JointSettings
 from mctg.training.loop import Session, Stats
 
 _CANDIDATES = 200
@@ -44,6 +45,9 @@ _CPU_ROWS = 384
 _LEAST_BATCH = 16
 _OPENING_TOKENS = 5
 _PART = "\N{REPLACEMENT CHARACTER}"  # What a part of a character decodes to.
+
+_COMMON_TOKENS = 12
+_REAL_SHARE = 0.8
 
 
 class FluentSettings(JointSettings):
@@ -70,6 +74,7 @@ class Fluent(JointMethod):
         *("strength", "strengths", "memory"),
         *("plausible", "plausible_at_first", "analogy", "confidence", "rambling"),
     )
+    draft_settings = ("confidence", "rambling")
     partial_combinations = True
     reads_descriptions = True
 
@@ -107,7 +112,7 @@ class Fluent(JointMethod):
         texts = sample(self.backbone, requests, generation, *steering)
         return [self.backbone.decode(tokens) for tokens in texts]
 
-    def _drafting(self, generation: GenerationSettings) -> Drafting:
+    def _drafting(self, generation: GenerationSettings) -> DraftPolicy:
         repetition = Repetition(**self.state["repetition"])
         cost: float = self.settings.rambling
 
@@ -116,7 +121,7 @@ class Fluent(JointMethod):
             cut_off = generation.stop_at_end and len(tokens) >= generation.max_tokens
             return cost * sum([cut_off, repetition.excessive(tokens)])
 
-        return Drafting(self.settings.confidence, _LEAST_BATCH, penalty)
+        return DraftPolicy(self.settings.confidence, _LEAST_BATCH, penalty)
 
     def strengths(self) -> list[float]:
         return aspect_strengths(self.grid, self.settings.strength, self.settings.strengths)
@@ -127,8 +132,8 @@ class Fluent(JointMethod):
         rng = random.Random(request.key)
         pairs = zip(request.combination, self.strengths())
         asked = [attribute if rng.random() < strength else "" for attribute, strength in pairs]
-        nearest = _nearest(asked, self._seen, rng)
-        return tuple(attribute or other for attribute, other in zip(asked, nearest))
+        lender = rng.choice(nearest(asked, self._seen))
+        return tuple(attribute or other for attribute, other in zip(asked, lender))
 
     def mixtures(self, request: Request) -> list[Weights]:
         """The prompts that stand for the asked combination, and for each guided aspect's rival."""
@@ -151,7 +156,7 @@ class Fluent(JointMethod):
         """A text for an unseen combination drifts to the seen ones that it is made from, or else
         to the nearest, so those lend the wrong attribute."""
         near, seen = ([c for c in cs if c[aspect] != asked[aspect]] for cs in (lenders, self._seen))
-        wrong = _nearest(asked, near or seen or [asked], rng)[aspect]
+        wrong = rng.choice(nearest(asked, near or seen or [asked]))[aspect]
         return (*asked[:aspect], wrong, *asked[aspect + 1 :])
 
     @cached_property
@@ -176,11 +181,6 @@ class Fluent(JointMethod):
     @property
     def _seen(self) -> list[Combination]:
         return [tuple(cell) for cell in self.state.get("seen") or self.grid.combinations()]
-
-
-def _nearest(asked: Sequence[str], cells: Sequence[Combination], rng: random.Random) -> Combination:
-    least = min(distance(asked, cell) for cell in cells)
-    return rng.choice([cell for cell in cells if distance(asked, cell) == least])
 
 
 class _Contrast:
@@ -258,3 +258,27 @@ class _Contrast:
         remembered = self.settings.memory * step.follow(self.evidence)
         self.evidence = remembered + drawn[:, :1] - drawn[:, 1:]
         return step.inputs.repeat_interleave(others, 0)
+
+
+@dataclass(frozen=True)
+class Repetition:
+    """A small model that loses the thread says things twice. This tells such drafts apart."""
+
+    common: Sequence[int]
+    """The corpus's commonest tokens, which any text may repeat."""
+    limit: float
+    """Most real texts repeat no greater share of their other tokens."""
+
+    @classmethod
+    def of(cls, texts: Sequence[Tokens]) -> "Repetition":
+        counts = Counter(token for text in texts for token in text)
+        common = [token for token, _ in counts.most_common(_COMMON_TOKENS)]
+        shares = [cls(common, 0).share(text) for text in texts]
+        return cls(common, float(np.quantile(shares, _REAL_SHARE)))
+
+    def share(self, text: Tokens) -> float:
+        others = [token for token in text if token not in self.common]
+        return 1 - len(set(others)) / len(others) if others else 0
+
+    def excessive(self, text: Tokens) -> bool:
+        return self.share(text) > self.limit

@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from mctg.core.settings import FrozenSettings, LoopSettings
 from mctg.data.corpus import Corpus
-from mctg.lm.batching import Tokens, pad
+from mctg.lm.batches import Tokens, pad
 from mctg.lm.sampler import Step
-from mctg.methods.base import Method
+from mctg.methods.contract import Method
 from mctg.training.classifier import asked_labels
 from mctg.training.loop import Session, Stats, minimise
 

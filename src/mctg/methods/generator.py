@@ -11,33 +11,24 @@ from typing import Any
 
 import torch
 
-from mctg.core.errors import MctgError, require_at_least, unknown
+from mctg.core.config import Config, Overrides
+from mctg.core.errors import MctgError, require_at_least
 from mctg.core.grid import Combination, Grid
-from mctg.core.manifests import (
-    check_digests,
-    digests_of,
-    lost_aspect_order,
-    order_unknown,
-    read_manifest,
-    write_manifest,
-)
-from mctg.core.naming import naming_values
-from mctg.core.presets import Overrides, Preset, merge_overrides
-from mctg.core.settings import Settings
+from mctg.core.manifests import check_digests, digests_of, read_manifest, write_manifest
+from mctg.core.migrations import naming_values
+from mctg.core.progress import log
+from mctg.core.settings import FOR_BENCH, Settings
 from mctg.core.storage import MANIFEST, PathLike, atomic, check_new_folder
-from mctg.core.trust import is_remembered, remember
 from mctg.data.corpus import Corpus
 from mctg.lm.device import seeded
-from mctg.lm.loading import WEIGHTS, load_tensors, save_tensors
+from mctg.lm.models import WEIGHTS, load_tensors, save_tensors
 from mctg.lm.sampler import Request
-from mctg.methods.base import Method
-from mctg.methods.card import CARD, aspects_on_card, model_card
-from mctg.methods.drafts.filter import FILTER, DraftFilter
+from mctg.methods.contract import Method
+from mctg.methods.drafts import FILTER, DraftFilter
 from mctg.methods.recipe import Recipe
-from mctg.methods.registry import MethodRef, registered
+from mctg.methods.registry import MethodRef
+from mctg.methods.saved import CARD, check_trusted, model_card, remember_as_own
 from mctg.training.loop import Session
-
-_OPTIONAL_IN_VERSION_1 = {"in_place"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,6 +64,7 @@ class Generator:
         settings, `best_of` and the method's own decoding settings for this call.
         """
         require_at_least(1, n=n)
+        Config.of(options).refuse("generation", FOR_BENCH, "Use -n and --opening here.")
         combinations = self.grid.combinations() if attributes is None else [self._asked(attributes)]
         requests = [Request(c, opening, i, seed) for c in combinations for i in range(n)]
         texts = self.with_options(options or {}).write(requests)
@@ -104,18 +96,7 @@ class Generator:
 
     def with_options(self, options: Overrides) -> "Generator":
         """The same weights with other decoding settings. This generator stays as it is."""
-        stored = {**self.recipe.settings, "generation": self.recipe.generation.model_dump()}
-        given, method = merge_overrides(options), self.recipe.method
-        # As in `train`, a setting may stand under its method's name.
-        names = [n for n in dict.fromkeys([method.base, method.name]) if type(given.get(n)) is dict]
-        tables = [given.pop(name) for name in names]
-        preset = Preset.over(stored, given, *tables)
-        for name in preset.overrides:
-            if name not in (allowed := ["generation", *self.recipe.adjustable()]):
-                raise unknown(f"decoding setting of {self.recipe.method.name}", name, allowed)
-        settings = preset.settings(self.method.Settings, self.recipe.method.name)
-        values, generation = settings.model_dump(mode="json"), preset.generation()
-        return self.with_recipe(replace(self.recipe, settings=values, generation=generation))
+        return self.with_recipe(self.recipe.with_options(options))
 
     def with_recipe(self, recipe: Recipe) -> "Generator":
         """The same weights under a recipe that differs only in how it decodes."""
@@ -127,7 +108,7 @@ class Generator:
     def with_filter(self, folder: Path) -> "Generator":
         """The same weights, with the filter of drafts that is saved in `folder`."""
         device = str(self.method.backbone.device)
-        found = DraftFilter.read(folder, self.recipe.reader(), self.grid, device)
+        found = DraftFilter.read(folder, self.recipe.filter_model(), self.grid, device)
         return replace(self, draft_filter=found)
 
     def save(self, folder: PathLike) -> None:
@@ -166,7 +147,7 @@ def fit_generator(
         # The filter comes first, so that the device holds one backbone at a time.
         recipe.build(seen.grid, device)  # This refuses bad settings before any work.
         gc.collect()
-        draft_filter = DraftFilter.fit(recipe.reader(), seen, device)
+        draft_filter = DraftFilter.fit(recipe.filter_model(), seen, device)
         gc.collect()
     method = recipe.build(seen.grid, device, session.seed)
     started = time.perf_counter()
@@ -177,43 +158,22 @@ def fit_generator(
     return Generator(method, recipe, seen.cells, {**numbers, **stats}, draft_filter)
 
 
-def remember_as_own(folder: Path) -> None:
-    if _risk(manifest := read_manifest(folder, "generator")):
-        remember(manifest)
-
-
-def _risk(manifest: Mapping[str, Any]) -> str | None:
-    """What a generator would do beyond computing with its weights."""
-    risks = []
-    if not (method := MethodRef(manifest["method"])).built_in:
-        risks.append(f"run the code in {registered().get(method.base, method.base)}")
-    if endpoint := manifest["settings"].get("endpoint"):
-        risks.append(f"send your API key and texts to {endpoint}")
-    return " and ".join(risks) or None
-
-
 def read_generator(
     folder: Path, device: str, method: MethodRef | None = None, trust: bool = False
 ) -> Generator:
     """A caller that names the `method` has the recipe, and does not go by the manifest's."""
     manifest = read_manifest(folder, "generator")
-    if not (method or trust) and (risk := _risk(manifest)) and not is_remembered(manifest):
-        raise MctgError(
-            f"The generator {folder} would {risk}. It was not saved by you on this machine, or it "
-            "has changed since. Pass --trust if you trust its author."
-        )
-    if lost_aspect_order(manifest):
-        if (on_card := aspects_on_card(folder)) != manifest["aspects"]:
-            raise order_unknown(folder, manifest)
-        manifest["aspects"] = on_card
-    if "digests" in manifest:
-        check_digests(folder, manifest["digests"], [WEIGHTS, FILTER])
+    if not (method or trust):
+        check_trusted(folder, manifest)
+    check_digests(folder, manifest["digests"], [WEIGHTS, FILTER])
     grid = Grid.from_json(manifest)
     with _field_of(folder, "generation"):
         recipe = Recipe.from_json(manifest, method)
         _check_whole(recipe.generation, manifest["generation"])
     with _field_of(folder, "method"):
-        recipe.method.load()
+        version = recipe.method.load().version
+    if manifest.get("method_version", version) != version:
+        log.warning(f"{recipe.method.name} has changed since {folder} was saved, so its texts may.")
     with _field_of(folder, "settings"):
         settings = recipe.typed_settings()
         if recipe.method.built_in:  # A plug-in may have gained a setting since.
@@ -252,5 +212,5 @@ def _field_of(folder: Path, name: str) -> Iterator[None]:
 
 def _check_whole(settings: Settings, stored: Mapping[str, Any]) -> None:
     """A default must not stand in for a setting that every release has stored."""
-    if lacking := naming_values(settings).keys() - stored.keys() - _OPTIONAL_IN_VERSION_1:
+    if lacking := naming_values(settings).keys() - stored.keys():
         raise MctgError(f"{min(lacking)} is missing. Restore the file from a copy.")

@@ -1,6 +1,5 @@
 """In-context learning: an instruction and demonstrations, in a prompt of our own wording."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,13 +10,13 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from mctg.core.grid import Combination, distance
+from mctg.chat.client import SAMPLING, Endpoint, check_url, client_library
+from mctg.core.grid import Combination, by_nearness, by_turns
 from mctg.core.settings import FrozenSettings, GenerationSettings
 from mctg.data.corpus import Corpus
-from mctg.lm.endpoint import Endpoint, check_url, client_library
 from mctg.lm.prefix import Prefix
 from mctg.lm.sampler import Request, Step
-from mctg.methods.base import Method
+from mctg.methods.contract import Method
 from mctg.training.loop import Session
 
 _INSTRUCTION = (
@@ -71,12 +70,11 @@ class InContext(Method):
     def demonstrations(self, wanted: Combination) -> list[tuple[Combination, str]]:
         """Texts of the closest seen combinations, by turns, with the closest of all last."""
         stored = {tuple(cell): texts for cell, texts in self.state.get("demonstrations", [])}
-        ranked = sorted(stored, key=lambda cell: distance(cell, wanted))
+        ranked = by_nearness(wanted, stored)
         # The closest cell for each attribute goes first, so that few shots still show them all.
         carriers = [next((c for c in ranked if c[i] == a), None) for i, a in enumerate(wanted)]
         cells = [cell for cell in dict.fromkeys([*carriers, *ranked]) if cell]
-        turns = itertools.zip_longest(*([(cell, text) for text in stored[cell]] for cell in cells))
-        shots = [shot for turn in turns for shot in turn if shot][: self.settings.shots]
+        shots = by_turns([(c, text) for text in stored[c]] for c in cells)[: self.settings.shots]
         return sorted(shots, key=lambda shot: -ranked.index(shot[0]))
 
     def prompt(self, wanted: Combination) -> str:
@@ -100,8 +98,17 @@ class InContext(Method):
         if not settings.endpoint:
             return super().write(requests, generation)
         prompts = {c: self.prompt(c) for c in {request.combination for request in requests}}
-        asked = [prompts[request.combination] for request in requests]
-        return list(settings.api().write(asked, requests, generation))
+        openings = [request.opening.rstrip() for request in requests]
+        sampling = generation.model_dump(include=SAMPLING)
+        questions = [
+            (
+                prompts[r.combination] + (f"\nBegin the text with: {opening}" if opening else ""),
+                sampling | {"seed": r.key % 2**31},
+            )
+            for r, opening in zip(requests, openings)
+        ]
+        pairs = zip(openings, settings.api().ask(questions))
+        return [text if text.startswith(start) else f"{start} {text}" for start, text in pairs]
 
     def check(self, generation: GenerationSettings) -> None:
         if self.settings.endpoint:

@@ -16,11 +16,10 @@ from torch import Tensor
 from mctg.core.grid import Combination
 from mctg.core.settings import FrozenSettings
 from mctg.data.corpus import Corpus
-from mctg.lm.batching import masked_mean
-from mctg.lm.prefix import Prefix
-from mctg.lm.residual import find_layer
+from mctg.lm.batches import masked_mean
+from mctg.lm.prefix import Prefix, find_layer
 from mctg.lm.states import read_all
-from mctg.methods.base import Method
+from mctg.methods.contract import Method
 from mctg.training.loop import Session
 
 

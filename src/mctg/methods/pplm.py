@@ -9,11 +9,11 @@ from torch.nn import functional
 
 from mctg.core.settings import FrozenSettings, LoopSettings
 from mctg.data.corpus import Corpus
-from mctg.lm.kernels import linear
+from mctg.lm.cpu.kernels import linear
 from mctg.lm.prefix import Prefix
 from mctg.lm.sampler import Step
 from mctg.lm.states import pooled_states
-from mctg.methods.base import Method
+from mctg.methods.contract import Method
 from mctg.training.classifier import asked_labels, aspect_loss, labels_of
 from mctg.training.loop import Session, Stats, minimise
 

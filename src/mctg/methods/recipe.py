@@ -1,21 +1,26 @@
 """A method with its settings and models, all resolved: what training needs apart from text."""
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from mctg.core.config import Config, Overrides
+from mctg.core.errors import unknown
 from mctg.core.grid import Combination, Grid
-from mctg.core.naming import naming_values
-from mctg.core.presets import Preset
+from mctg.core.migrations import decoding_corrections, naming_values, training_corrections
 from mctg.core.settings import GenerationSettings, MethodSettings
 from mctg.data.corpus import Corpus
-from mctg.lm.compatibility import counts_padding
 from mctg.lm.device import seeded
-from mctg.lm.loading import ModelRef, Pins
-from mctg.lm.tokens import SpecialTokens, corrected_tokens, declared_tokens
-from mctg.methods.base import Method
-from mctg.methods.drafts.filter import Reader
+from mctg.lm.models import (
+    ModelRef,
+    Pins,
+    SpecialTokens,
+    corrected_tokens,
+    counts_padding,
+    declared_tokens,
+)
+from mctg.methods.contract import Method
+from mctg.methods.drafts import FilterModel
 from mctg.methods.registry import MethodRef
 
 _MODEL_SETTINGS = ("backbone", "encoder")
@@ -34,22 +39,22 @@ class Recipe:
     """The backbone's start and end tokens; None where they are its tokenizer's BOS and EOS."""
 
     @classmethod
-    def from_preset(cls, label: str, preset: Preset, pins: Pins = None) -> "Recipe":
-        name = preset.method_name(label)
+    def from_config(cls, label: str, config: Config, pins: Pins = None) -> "Recipe":
+        name = config.method_name(label)
         method = MethodRef.resolve(name)
-        names = cls.names(label, preset)
-        settings = preset.settings(method.load().Settings, *names).model_dump(mode="json")
+        names = cls.names(label, config)
+        settings = config.settings(method.load().Settings, *names).model_dump(mode="json")
         models = {
             k: ModelRef.resolve(settings[k], pins) for k in _MODEL_SETTINGS if settings.get(k)
         }
         settings |= {setting: ref.name for setting, ref in models.items()}
         tokens = corrected_tokens(models["backbone"])
-        return cls(method, settings, preset.generation(*names), models, tokens)
+        return cls(method, settings, config.generation(*names), models, tokens)
 
     @staticmethod
-    def names(label: str, preset: Preset) -> list[str]:
+    def names(label: str, config: Config) -> list[str]:
         """The tables of a preset that reach this label, most general first."""
-        name = preset.method_name(label)
+        name = config.method_name(label)
         return list(dict.fromkeys([MethodRef(name).base, name, label]))
 
     def typed_settings(self) -> MethodSettings:
@@ -66,9 +71,8 @@ class Recipe:
         return [*self.decoding(), *server]
 
     def takes_filter(self) -> bool:
-        """False for a method whose settings declare `best_of` anew: it sees to its own drafts."""
-        kinds = (kind for kind in self.method.load().Settings.__mro__ if kind is not MethodSettings)
-        return not any("best_of" in inspect.get_annotations(kind) for kind in kinds)
+        """False for a method whose settings declare `best_of` anew, as it writes its own drafts."""
+        return self.method.load().Settings.inherits("best_of", MethodSettings)
 
     def drafts(self) -> int:
         """The most drafts of a text that the shared filter picks among. At 1 it is not needed."""
@@ -77,10 +81,10 @@ class Recipe:
     def without_drafts(self) -> "Recipe":
         return replace(self, settings=self.settings | {"best_of": 1}) if self.drafts() > 1 else self
 
-    def reader(self) -> Reader:
+    def filter_model(self) -> FilterModel:
         settings, ref = self.typed_settings(), self.models["backbone"]
         tokens = self.special_tokens or declared_tokens(ref)
-        return Reader(ref, tokens, settings.frozen_dtype, settings.max_tokens)
+        return FilterModel(ref, tokens, settings.frozen_dtype, settings.max_tokens)
 
     def identity(self) -> dict[str, Any]:
         """`to_json`, with only the settings that count towards a job's name."""
@@ -92,19 +96,31 @@ class Recipe:
         """All that changes the weights that are trained on `seen`, apart from text and seed."""
         named, decoding = self.identity(), self.decoding()
         trained = {name: value for name, value in named["settings"].items() if name not in decoding}
-        corrections: list[object] = [*self.method.load()._corrections(seen, self.typed_settings())]
-        if self.special_tokens:
-            corrections.append(named["special_tokens"])
-        if counts_padding(self.models["backbone"]):
-            corrections.append("padding before the prefix")
+        corrections = training_corrections(
+            self.method.name,
+            lambda: len(seen.divide(self.settings["validation"])[1]),
+            named.get("special_tokens"),
+            counts_padding(self.models["backbone"]),
+        )
         return [self.method.identity(), trained, named["models"], *corrections]
 
     def decoding_identity(self) -> list[object]:
         """All that changes the texts of given weights."""
         named, decoding = self.identity(), self.decoding()
         own = {name: value for name, value in named["settings"].items() if name in decoding}
-        corrections = ["centred logits"] if self.generation.precision == "bfloat16" else []
-        return [own, named["generation"], *corrections]
+        return [own, named["generation"], *decoding_corrections(self.generation.precision)]
+
+    def with_options(self, options: Overrides) -> "Recipe":
+        """With other decoding settings. As in `train`, one may stand under its method's name."""
+        stored = {**self.settings, "generation": self.generation.model_dump()}
+        config = Config(stored, Config.of(options).given(self.method.base, self.method.name))
+        for name in config.overrides:
+            if name not in (allowed := ["generation", *self.adjustable()]):
+                raise unknown(f"decoding setting of {self.method.name}", name, allowed)
+        settings = config.settings(self.method.load().Settings, self.method.name)
+        return replace(
+            self, settings=settings.model_dump(mode="json"), generation=config.generation()
+        )
 
     def warnings(self, seen: Sequence[Combination]) -> list[str]:
         return self.method.load().warnings(seen, self.typed_settings())
@@ -114,7 +130,7 @@ class Recipe:
         for ref in self.models.values():
             ref.check_unchanged()
         with seeded(seed):
-            backbone = self.reader().load(device)
+            backbone = self.filter_model().load(device)
             method = self.method.load()(backbone, grid, self.typed_settings(), self.models)
         method.check(self.generation)
         return method
@@ -142,11 +158,11 @@ class Recipe:
 
 
 def recipes(
-    labels: Sequence[str], preset: Preset, others: Sequence[str] = (), pins: Pins = None
+    labels: Sequence[str], config: Config, others: Sequence[str] = (), pins: Pins = None
 ) -> dict[str, Recipe]:
     """A recipe for each label, having checked that no override is left unread."""
-    found = {label: Recipe.from_preset(label, preset, pins) for label in labels}
-    names = [name for label in labels for name in Recipe.names(label, preset)]
+    found = {label: Recipe.from_config(label, config, pins) for label in labels}
+    names = [name for label in labels for name in Recipe.names(label, config)]
     fields = [name for recipe in found.values() for name in recipe.settings]
-    preset.check_used(names, [*fields, *others])
+    config.check_used(names, [*fields, *others])
     return found

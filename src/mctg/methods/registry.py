@@ -1,14 +1,11 @@
-"""Find a method by name, by `module:Class`, by `file.py:Class` or through an entry point."""
+"""The methods by name, and their Meta-MCTG forms."""
 
-from dataclasses import dataclass, field
-
-from mctg.core import plugins
-from mctg.core.errors import MctgError, unknown
-from mctg.methods.base import Method
+from mctg.core.errors import MctgError
+from mctg.core.plugins import PluginRef
+from mctg.methods.contract import Method
 from mctg.methods.joint import JointMethod, meta_form
 
 META = "meta-"
-ENTRY_POINT_GROUP = "mctg.methods"
 UNCONTROLLED = "uncontrolled"
 
 _BUILT_IN = {
@@ -24,48 +21,21 @@ _BUILT_IN = {
     "pplm": "mctg.methods.pplm:Pplm",
     "mean-difference": "mctg.methods.mean_difference:MeanDifference",
     "in-context": "mctg.methods.in_context:InContext",
-    UNCONTROLLED: "mctg.methods.base:Uncontrolled",
+    UNCONTROLLED: "mctg.methods.contract:Uncontrolled",
 }
 
 
-def registered() -> dict[str, str]:
-    """Every name with its `module:Class`. An installed package cannot take one of ours."""
-    return {**_BUILT_IN, **plugins.installed(ENTRY_POINT_GROUP), **_BUILT_IN}
-
-
-@dataclass(frozen=True)
-class MethodRef:
-    """A method's name, with a plug-in's source code, so that it can be loaded on any machine."""
-
-    name: str
-    source: str | None = field(default=None, repr=False)
-
-    @classmethod
-    def resolve(cls, name: str) -> "MethodRef":
-        meta, base = _split_meta(name)
-        base = plugins.anchored(base)
-        cls(meta + base).load()
-        return cls(meta + base, None if base in _BUILT_IN else plugins.source_of(cls(base).load()))
+class MethodRef(PluginRef[Method]):
+    contract, group, ours = Method, "mctg.methods", _BUILT_IN
 
     @property
     def base(self) -> str:
         """The name without `meta-`."""
-        return _split_meta(self.name)[1]
-
-    @property
-    def built_in(self) -> bool:
-        return self.base in _BUILT_IN
-
-    def identity(self) -> list[object]:
-        """What results depend on. Editing a plug-in's file makes its results stale."""
-        return [self.name, self.load().version, self.source]
+        is_meta = self.name.startswith(META) and self.name not in self.registered()
+        return self.name.removeprefix(META) if is_meta else self.name
 
     def load(self) -> type[Method]:
-        if ":" not in (location := registered().get(self.base, self.base)):
-            if location.endswith(".py"):
-                raise MctgError(f"Name the method's class as well, as in {self.name}:Class.")
-            raise unknown("method", self.name, [*registered(), "meta-NAME", "file.py:Class"])
-        method = plugins.load_class(location, self.source, Method)
+        method = super().load()
         if self.name == self.base:
             return method
         if not issubclass(method, JointMethod):
@@ -74,8 +44,3 @@ class MethodRef:
                 f"Use {self.base} itself, or extend mctg.JointMethod."
             )
         return meta_form(method)
-
-
-def _split_meta(name: str) -> tuple[str, str]:
-    is_meta = name.startswith(META) and name not in registered()
-    return (META, name.removeprefix(META)) if is_meta else ("", name)

@@ -2,12 +2,30 @@
 
 from html import escape
 from typing import Any
+from urllib.parse import quote
 
 import gradio
 
 from mctg.core.errors import MctgError
+from mctg.core.storage import json_lines
+from mctg.data.export import csv_text
+from mctg.data.formats.csv import with_mark
 from mctg.playground.service import MAX_OPENING, MAX_TEXTS, Order, Service
-from mctg.playground.taking import COPY_SCRIPT, controls_for_all, controls_for_one
+
+# Browsers give the clipboard only to localhost and to HTTPS.
+COPY_SCRIPT = """
+element.addEventListener("click", async ({ target }) => {
+  if (target.dataset.copy === undefined) return;
+  const status = target.parentElement.querySelector("[role=status]");
+  element.querySelectorAll("[role=status]").forEach((other) => { other.textContent = ""; });
+  try {
+    await navigator.clipboard.writeText(target.dataset.copy);
+    status.textContent = "Copied.";
+  } catch {
+    status.textContent = "The browser does not allow copying here. Select the text instead.";
+  }
+});
+"""
 
 _ANY = ("(any)", "")
 _LISTED = 60
@@ -23,6 +41,28 @@ STYLE = """
   font-size: .9em; text-decoration: none !important; cursor: pointer; }
 .right { color: #15803d !important; } .wrong, .unseen { color: #c2410c !important; }
 """
+
+
+def controls_for_one(text: str) -> str:
+    return _controls("Copy", text)
+
+
+def controls_for_all(records: list[dict[str, str]]) -> str:
+    """The files have the columns that `mctg generate` writes."""
+    header = list(records[0])
+    table = with_mark(csv_text(header, records, labels=header[1:]))
+    files = [("CSV", "csv", table), ("JSON lines", "jsonl", json_lines(records))]
+    links = "".join(
+        f'<a download="texts.{ending}" href="data:application/octet-stream,{quote(content)}">'
+        f"Download {name}</a>"
+        for name, ending, content in files
+    )
+    return _controls("Copy all", "\n".join(record["text"] for record in records), links)
+
+
+def _controls(name: str, copied: str, links: str = "") -> str:
+    button = f'<button type="button" data-copy="{escape(copied)}">{name}</button>'
+    return f'<div class="take">{button}{links}<span role="status"></span></div>'
 
 
 def build_page(service: Service) -> Any:
@@ -66,7 +106,7 @@ def build_page(service: Service) -> Any:
             with gradio.Column(scale=2, min_width=300):
                 selectors = [
                     gradio.Dropdown(
-                        [*names, *[_ANY] * generator.method.partial_combinations],
+                        [*names, _ANY] if generator.method.partial_combinations else list(names),
                         value=value,
                         label=aspect,
                     )
@@ -96,7 +136,7 @@ def build_page(service: Service) -> Any:
                     f"{len(unseen)} unseen combination(s)", open=len(unseen) < 10
                 ):
                     listed = [escape(" / ".join(combination)) for combination in unseen[:_LISTED]]
-                    gradio.HTML("<br>".join(listed + ["..."] * (len(unseen) > _LISTED)))
+                    gradio.HTML("<br>".join([*listed, "..."] if len(unseen) > _LISTED else listed))
         gradio.on(
             [selector.change for selector in selectors],
             mark,

@@ -2,13 +2,18 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from mctg.reporting.paper import paper_tables
+from mctg.protocols.split import MODES
+from mctg.reporting.headline_tables import BEST_OF, best_of, headline_tables, is_reference
 from mctg.reporting.results import Results
-from mctg.reporting.scores import headline_tables
-from mctg.reporting.table import INTERVAL, MISSING, Table
-from mctg.reporting.tables import supporting_tables
+from mctg.reporting.run_tables import supporting_tables
+from mctg.reporting.table import INTERVAL, MISSING, ReportColumn, ReportTable, tabulate
+from mctg.scoring.measures import MAIN_CELLS
+
+_SUBSCRIPTS = {"seen": "i.d.", "unseen": "comp"}
+_FEW_SHOT_CELLS = (("few-shot", "seen"), ("few-shot", "unseen"))
 
 _ESCAPES = {
     **{c: f"\\{c}" for c in "&%$#_{}"},
@@ -25,6 +30,65 @@ _ESCAPES = {
 _ROWS_A_PAGE = 40
 _WAITING_FLOATS = 16
 """LaTeX stops if too many tables wait for a place, so each batch of them is put out at once."""
+
+
+def paper_tables(results: Results) -> list[ReportTable]:
+    """Table 1, and Few-Shot's. A protocol that no method has finished has no columns."""
+    averages = [_column(letter, "avg", f"{letter}_avg", "Average") for letter in "APG"]
+    gap = _column("G", "", "few-shot gap", MODES["few-shot"])
+    methods = sorted(results.manifest["methods"], key=lambda m: is_reference(results, m))
+    figures = {method: _figures(results, method) for method in methods}
+    layouts = {
+        "Main results": [*_pairs(MAIN_CELLS), *averages],
+        "Few-Shot results": [*_pairs(_FEW_SHOT_CELLS), gap],
+    }
+    tables = [_table(results, title, columns, figures) for title, columns in layouts.items()]
+    return [table for table in tables if table.rows]
+
+
+def _table(
+    results: Results, title: str, columns: Sequence[ReportColumn], figures: Mapping[str, Any]
+) -> ReportTable:
+    ran = [m for m, row in figures.items() if any(row[c.key] is not None for c in columns)]
+    caption = (
+        f"A is accuracy in % and P is {results.perplexity_shown.replace('_', ' ')}, on seen (i.d.) "
+        f"and unseen (comp) combinations of {', '.join(results.manifest['datasets'])}."
+    )
+    if any(figures[method][columns[-1].key] is not None for method in ran):
+        caption += " G is the relative gap in %."
+    return tabulate(
+        title,
+        ["Method"],
+        [BEST_OF, *columns],
+        [([method], figures[method]) for method in ran],
+        caption,
+        [i for i, method in enumerate(ran) if is_reference(results, method)],
+    )
+
+
+def _pairs(cells: Sequence[tuple[str, str]]) -> list[ReportColumn]:
+    return [
+        _column(letter, _SUBSCRIPTS[side], f"{letter} {protocol} {side}", MODES[protocol])
+        for protocol, side in cells
+        for letter in "AP"
+    ]
+
+
+def _column(letter: str, subscript: str, key: str, group: str) -> ReportColumn:
+    best, arrow = (max, r"\uparrow") if letter == "A" else (min, r"\downarrow")
+    name = rf"${letter}_{{\mathit{{{subscript}}}}}{{{arrow}}}$"
+    return ReportColumn(name, key, 2, share=letter != "P", best=best, interval=False, group=group)
+
+
+def _figures(results: Results, method: str) -> dict[str, Any]:
+    averages = results.averages(method)
+    gap = averages.gap("few-shot")
+    row = averages.summary() | {"few-shot gap": gap and gap.value}
+    for protocol, side in (*MAIN_CELLS, *_FEW_SHOT_CELLS):
+        accuracy = averages.accuracy(protocol, side)
+        row[f"A {protocol} {side}"] = accuracy and accuracy.value
+        row[f"P {protocol} {side}"] = averages.perplexity(protocol, side)
+    return row | {"best_of": best_of(results, method)}
 
 
 def for_a_paper(results: Results) -> str:
@@ -48,7 +112,7 @@ def _paper_floats(results: Results) -> list[str]:
     return [text for table in tables for text in _floats(table, _label(table.title))]
 
 
-def _floats(table: Table, label: str = "") -> Iterator[str]:
+def _floats(table: ReportTable, label: str = "") -> Iterator[str]:
     """`table*` spans both columns of a two-column paper, and is a plain table in any other."""
     columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
     caption = _text(f"{table.title}. {table.caption} {table.key}")
@@ -75,7 +139,7 @@ def _label(title: str) -> str:
     return "-".join(re.findall("[a-z0-9]+", title.rsplit(":", 1)[0].lower()))
 
 
-def _header(table: Table) -> list[str]:
+def _header(table: ReportTable) -> list[str]:
     if not table.groups:
         return [_line(list(map(_text, table.header)))]
     spans, rules, done = [], "", 0
@@ -88,7 +152,7 @@ def _header(table: Table) -> list[str]:
     return [_line(spans), rules, _line(list(table.header))]
 
 
-def _row(table: Table, i: int) -> str:
+def _row(table: ReportTable, i: int) -> str:
     labels, figures = table.rows[i][: table.labels], table.rows[i][table.labels :]
     names = [rf"\textit{{{_text(n)}}}" if i in table.references else _text(n) for n in labels]
     cells = [_figure(cell, (i, k) in table.best) for k, cell in enumerate(figures, table.labels)]

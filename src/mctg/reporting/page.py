@@ -12,9 +12,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mctg.protocols.split import MODES
-from mctg.reporting import plots, scores, tables
-from mctg.reporting.rating.tables import rating_tables
+from mctg.reporting import plots
 from mctg.reporting.results import SIDES, Results
+from mctg.reporting.run_tables import rating_tables
 from mctg.reporting.table import INTERVAL
 from mctg.scoring.measures import ScoredText
 

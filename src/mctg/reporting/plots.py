@@ -15,7 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from mctg.protocols.split import MODES
-from mctg.reporting.results import SIDES, Key, Results
+from mctg.reporting.pooled_measures import Key
+from mctg.reporting.results import SIDES, Results
 from mctg.scoring.intervals import accuracy_estimate
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")

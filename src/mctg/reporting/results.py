@@ -7,42 +7,25 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from mctg.core.hashing import digest
+from mctg.core.jobs import job_result
+from mctg.core.run_folder import SCORES, RunFolder, read_values
 from mctg.core.storage import DamagedFileError, read_json_lines
 from mctg.protocols.split import MODES, PROTOCOLS
-from mctg.reporting import added
-from mctg.reporting.averages import Averages
-from mctg.reporting.rating.store import Ratings
-from mctg.reporting.rating.summary import summarise_ratings
-from mctg.runner.folder import SCORES, RunFolder, job_result, read_values
+from mctg.reporting.pooled_measures import (
+    TEXT_FIELDS,
+    Averages,
+    Key,
+    Run,
+    plug_in_measures,
+    quality,
+)
+from mctg.reporting.rating_summary import summarise_ratings
+from mctg.reporting.ratings import Ratings
 from mctg.scoring import intervals
 from mctg.scoring.intervals import Estimate, Interval, RunKey
-from mctg.scoring.measures import ScoredText, dist3, measure
-from mctg.scoring.summary import gap, whole_mean
+from mctg.scoring.measures import ScoredText, dist3, gap, measure, whole_mean
 
 SIDES = ("seen", "unseen")
-
-Key = tuple[str, str, str]
-"""(data set, method, protocol)."""
-
-
-@dataclass(frozen=True)
-class Run:
-    """One method on one split with one seed."""
-
-    split: Mapping[str, Any]
-    seed: int
-    sides: Mapping[str, Sequence[ScoredText]]
-    record: Mapping[str, Any]
-    """What the jobs recorded: `judge`, and for a method `training` and `seconds_per_text`."""
-    scores: Mapping[str, Mapping[str, Mapping[str, Any]]]
-    """What further scorers found, by side, scorer and measure."""
-    unscored: Mapping[str, str]
-    """Why each planned scorer that is not among them has not finished."""
-
-    @property
-    def key(self) -> RunKey:
-        return digest(self.split["seen"]), self.seed
 
 
 @dataclass(frozen=True, repr=False)
@@ -105,7 +88,7 @@ class Results:
         for row in self._own_rows:
             runs, side = self.runs[row["dataset"], row["method"], row["protocol"]], row["side"]
             taken = [*row, "index", "seed", "gap"]
-            found.append(added.plug_in_measures([r for r in runs if side in r.sides], side, taken))
+            found.append(plug_in_measures([r for r in runs if side in r.sides], side, taken))
         return found
 
     @cached_property
@@ -123,7 +106,7 @@ class Results:
             row["dist3"], row["dist3_texts"] = self._dist3(key, side), self._fewest_texts[key[0]]
             row |= intervals.accuracy_intervals(self._texts(key, side), row)
             scored = [run for run in runs if side in run.sides]
-            row |= added.quality(scored, side, row)
+            row |= quality(scored, side, row)
             held_out = runs[0].record["judge"]["held_out"]
             rows.append(
                 row
@@ -195,7 +178,7 @@ class Results:
     @cached_property
     def rated(self) -> dict[str, Any] | None:
         """What people's ratings show, if any have been read."""
-        return summarise_ratings(self)
+        return summarise_ratings(self.ratings, self.runs, self.manifest["datasets"])
 
     @property
     def finished(self) -> str | None:
@@ -299,14 +282,14 @@ def _read_run(folder: RunFolder, cell: Mapping[str, Any]) -> Run:
     record = job_result(path)
     side_of = {tuple(named.values()): side for side in SIDES for named in cell["split"][side]}
     values, unscored = {}, {}
-    for label, job in cell.get("scorers", {}).items():
+    for label, job in cell["scorers"].items():
         if folder.is_done(job):
             values[label] = read_values(folder.job_path(job))
         else:
             unscored[label] = folder.failure(job) or "not run yet"
     texts, rows = [], defaultdict(list)
     for row, line in enumerate(read_json_lines(path / SCORES)):
-        for label, name in added.TEXT_FIELDS.items():
+        for label, name in TEXT_FIELDS.items():
             if label in values and name in values[label]["per_text"]:
                 line[name] = values[label]["per_text"][name][row]
         line["attributes"] = {a: line["attributes"][a] for a in cell["split"]["seen"][0]}

@@ -11,7 +11,7 @@ from typing_extensions import TypeVar
 from mctg.core.grid import Combination
 from mctg.core.settings import Settings
 from mctg.data.corpus import Corpus
-from mctg.lm.loading import ModelRef
+from mctg.lm.models import ModelRef
 
 Value = float | bool | str | Mapping[str, Any] | None
 Scores = Mapping[str, list[Any] | Value]

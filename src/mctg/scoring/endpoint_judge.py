@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pydantic import Field, field_validator
 
-from mctg.lm import endpoint
+from mctg.chat.client import Endpoint, check_url
 from mctg.scoring.contract import Scorer, ScorerSettings, Scores, Texts
 
 
@@ -19,7 +19,7 @@ class EndpointJudgeSettings(ScorerSettings):
     @field_validator("endpoint")
     @classmethod
     def _is_a_url(cls, url: str) -> str:
-        endpoint.check_url(url)
+        check_url(url)
         return url
 
 
@@ -37,7 +37,7 @@ class EndpointJudge(Scorer[EndpointJudgeSettings]):
 
     def verdicts(self, texts: Sequence[str]) -> list[dict[str, str | None]]:
         s = self.settings
-        api = endpoint.Endpoint(s.endpoint, s.endpoint_model, s.timeout, s.retries)
+        api = Endpoint(s.endpoint, s.endpoint_model, s.timeout, s.retries)
         replies = api.ask([(self.prompt(text), {"temperature": 0, "seed": 0}) for text in texts])
         return [self.read(reply) for reply in replies]
 

@@ -10,26 +10,15 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer
 from mctg.core.errors import MctgError
 from mctg.core.grid import Combination, Grid
 from mctg.core.hashing import digest, digest_files
-from mctg.core.manifests import (
-    check_digests,
-    lost_aspect_order,
-    order_unknown,
-    read_manifest,
-    write_manifest,
-)
+from mctg.core.manifests import check_digests, read_manifest, write_manifest
 from mctg.core.settings import JudgeSettings
-from mctg.core.storage import (
-    MANIFEST,
-    DamagedFileError,
-    atomic,
-    check_new_folder,
-)
+from mctg.core.storage import MANIFEST, DamagedFileError, atomic, check_new_folder
 from mctg.data.corpus import Corpus, canonical
 from mctg.lm.device import pick_device
-from mctg.lm.kernels import use_fast_kernels
-from mctg.lm.loading import WEIGHTS, ModelRef, load_tensors, quiet_transformers, save_tensors
-from mctg.scoring import published
+from mctg.lm.layers import use_fast_kernels
+from mctg.lm.models import WEIGHTS, ModelRef, load_tensors, quiet_transformers, save_tensors
 from mctg.scoring.measures import ScoredText, measure
+from mctg.scoring.published_judge import files, find_grid, load
 from mctg.training.classifier import Classifier, Encoder
 from mctg.training.loop import Session
 
@@ -126,13 +115,11 @@ class JudgeFolder:
 
     @classmethod
     def open(cls, path: Path) -> "JudgeFolder":
-        if not (path / MANIFEST).exists() and (grid := published.find_grid(path)):
-            files = [digest_files(published.files(path / aspect)) for aspect in grid.aspects]
+        if not (path / MANIFEST).exists() and (grid := find_grid(path)):
+            files = [digest_files(files(path / aspect)) for aspect in grid.aspects]
             about = {"model": "published", "fingerprint": digest(files), "held_out": None}
             return cls(path, grid, about, frozenset())
         manifest = read_manifest(path, "judge")
-        if lost_aspect_order(manifest):
-            raise order_unknown(path, manifest)
         check_digests(path, {WEIGHTS: manifest["fingerprint"]})
         about = {name: manifest[name] for name in ("fingerprint", "held_out")}
         about["model"] = manifest["model"]["name"]
@@ -140,7 +127,7 @@ class JudgeFolder:
 
     def load(self, device: str) -> Judge:
         if self.about["model"] == "published":
-            return Judge(self.grid, published.load(self.path, self.grid, device), self.about)
+            return Judge(self.grid, load(self.path, self.grid, device), self.about)
         stored = ModelRef(str((self.path / _ENCODER).resolve()), "")
         model = AutoModel.from_config(stored.load(AutoConfig), trust_remote_code=False)
         use_fast_kernels(model)

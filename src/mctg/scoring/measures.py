@@ -1,6 +1,5 @@
-"""The measures, from what was recorded about each text."""
+"""The measures, from what was recorded about each text, and the paper's summary figures."""
 
-import bisect
 import math
 import random
 from collections import Counter
@@ -10,12 +9,22 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
-from mctg.data.corpus import canonical
 from mctg.data.words import units, words
 
 _LEAST_PIECES = 10
-_LONG_COPY_WORDS = 20
 _COMPANIONS = 10
+
+Cells = Mapping[tuple[str, str], float | None]
+"""A figure for each (protocol, side), already averaged over data sets."""
+
+MAIN_CELLS = (
+    ("original", "seen"),
+    ("hold-out", "seen"),
+    ("hold-out", "unseen"),
+    ("acd", "seen"),
+    ("acd", "unseen"),
+)
+GAP_PROTOCOLS = ("hold-out", "acd")
 
 
 @dataclass(frozen=True)
@@ -100,18 +109,6 @@ def variety(texts: Sequence[str]) -> float | None:
     return round(fmean(fmean(absent[counts[bigram]] for bigram in text) for text in bigrams), 4)
 
 
-def find_copies(texts: Iterable[str], training: Iterable[str]) -> list[bool]:
-    """Whether each text repeats a training text, or is a long start of one that was cut off."""
-    known = sorted(map(canonical, training))
-    copies = []
-    for text in map(canonical, texts):
-        at = bisect.bisect_left(known, text)
-        nearest = known[at] if at < len(known) else ""
-        long = len(units(text)) >= _LONG_COPY_WORDS
-        copies.append(bool(text) and (nearest.startswith(text) if long else nearest == text))
-    return copies
-
-
 def _share(verdicts: Sequence[bool | None]) -> float | None:
     return None if None in verdicts else _mean(map(bool, verdicts), 4)
 
@@ -119,3 +116,24 @@ def _share(verdicts: Sequence[bool | None]) -> float | None:
 def _mean(values: Iterable[float], digits: int) -> float | None:
     listed = list(values)
     return round(fmean(listed), digits) if listed else None
+
+
+def whole_mean(values: Iterable[float | None]) -> float | None:
+    """The mean, or None if anything is missing: an average must not hide a hole."""
+    listed = list(values)
+    present = [value for value in listed if value is not None]
+    return fmean(present) if present and len(present) == len(listed) else None
+
+
+def gap(seen: float | None, unseen: float | None) -> float | None:
+    """The share of seen accuracy that is lost on unseen combinations."""
+    return (seen - unseen) / seen if seen and unseen is not None else None
+
+
+def summarise(accuracy: Cells, perplexity: Cells) -> dict[str, float | None]:
+    gaps = (gap(accuracy.get((p, "seen")), accuracy.get((p, "unseen"))) for p in GAP_PROTOCOLS)
+    return {
+        "A_avg": whole_mean(map(accuracy.get, MAIN_CELLS)),
+        "P_avg": whole_mean(map(perplexity.get, MAIN_CELLS)),
+        "G_avg": whole_mean(gaps),
+    }

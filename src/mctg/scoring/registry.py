@@ -1,25 +1,24 @@
-"""Find a scorer by name, by `module:Class`, by `file.py:Class` or through an entry point."""
+"""The scorers by name, and each with its settings."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from mctg.core import plugins
+from mctg.core.config import Config
 from mctg.core.errors import MctgError, unknown
-from mctg.core.naming import naming_values
-from mctg.core.presets import Preset
+from mctg.core.migrations import naming_values
+from mctg.core.plugins import PluginRef
 from mctg.scoring.contract import Reference, Scorer, ScorerSettings, Scores, Texts
 
-ENTRY_POINT_GROUP = "mctg.scorers"
 ENDPOINT_JUDGE = "endpoint-judge"
 DEFAULTS = ("natural", "duplicates", "worth")
 """What every run has, beside the judge, perplexity and copies."""
 
 _BUILT_IN = {
-    "perplexity": "mctg.scoring.scorer:Perplexity",
+    "perplexity": "mctg.scoring.perplexity:Perplexity",
     "copies": "mctg.scoring.repeats:Copies",
     "duplicates": "mctg.scoring.repeats:Duplicates",
     "natural": "mctg.scoring.natural.scorer:Natural",
@@ -28,49 +27,40 @@ _BUILT_IN = {
 }
 
 
-def registered() -> dict[str, str]:
-    """Every name with its `module:Class`. An installed package cannot take one of ours."""
-    return {**plugins.installed(ENTRY_POINT_GROUP), **_BUILT_IN}
+class ScorerRef(PluginRef[Scorer[Any]]):
+    contract, group, ours = Scorer, "mctg.scorers", _BUILT_IN
 
 
 @dataclass(frozen=True)
 class ScorerRecipe:
     """A scorer with its settings, as plain data that can be sent to another process."""
 
-    name: str
+    scorer: ScorerRef
     settings: dict[str, Any] = field(default_factory=dict)
-    source: str | None = field(default=None, repr=False)
 
     @classmethod
-    def resolve(cls, label: str, preset: Preset) -> "ScorerRecipe":
+    def resolve(cls, label: str, config: Config) -> "ScorerRecipe":
         """The scorer of that name, unless `LABEL.scorer` names another."""
-        values = preset.section(label)
-        recipe = cls(plugins.anchored(str(values.pop("scorer", label))))
-        kind = recipe.load()
+        values = config.section(label)
+        scorer = ScorerRef.resolve(str(values.pop("scorer", label)))
+        kind = scorer.load()
         if stray := set(kind.reads) - set(Scorer.reads):
             raise unknown(f"field in the `reads` of {label}:", min(stray), Scorer.reads)
-        settings = kind.Settings.parse(values, label).model_dump(mode="json")
-        source = None if recipe.name in _BUILT_IN else plugins.source_of(kind)
-        return replace(recipe, settings=settings, source=source)
-
-    def load(self) -> type[Scorer[Any]]:
-        if ":" not in (location := registered().get(self.name, self.name)):
-            raise unknown("scorer", self.name, [*registered(), "file.py:Class"])
-        return plugins.load_class(location, self.source, Scorer)
+        return cls(scorer, kind.Settings.parse(values, label).model_dump(mode="json"))
 
     def typed_settings(self) -> ScorerSettings:
-        return self.load().Settings.parse(self.settings, self.name)
+        return self.scorer.load().Settings.parse(self.settings, self.scorer.name)
 
     def identity(self) -> list[object]:
-        return [self.name, self.load().version, self.source, naming_values(self.typed_settings())]
+        return [*self.scorer.identity(), naming_values(self.typed_settings())]
 
     def build(self, reference: Reference, device: str) -> Scorer[Any]:
-        kind = self.load()
+        kind = self.scorer.load()
         return kind(self.typed_settings(), reference.only(kind.reads), device)
 
 
 def scorer_recipes(
-    added: Sequence[str], judges: Mapping[str, str], preset: Preset, methods: Collection[str]
+    added: Sequence[str], judges: Mapping[str, str], config: Config, methods: Collection[str]
 ) -> dict[str, ScorerRecipe]:
     """The default scorers, those `added` and the `judges` that are URLs, by label, less any that
     are switched off."""
@@ -83,9 +73,8 @@ def scorer_recipes(
         if "://" in source
     }
     # A method's label keeps its settings, even if a default scorer has that name.
-    own = {name: value for name, value in preset.overrides.items() if name not in methods}
-    layers = Preset.over(preset.defaults, own, endpoints)
-    found = {name: ScorerRecipe.resolve(name, layers) for name in (*DEFAULTS, *added, *endpoints)}
+    config = config.without(methods).with_options(endpoints)
+    found = {name: ScorerRecipe.resolve(name, config) for name in (*DEFAULTS, *added, *endpoints)}
     return {label: recipe for label, recipe in found.items() if recipe.settings["enabled"]}
 
 

@@ -1,8 +1,7 @@
 """Texts that repeat a training text, or one another."""
 
-from mctg.data.similar import repeats_earlier
+from mctg.data.similarity import find_copies, repeats_earlier
 from mctg.scoring.contract import Scorer, Scores, Texts
-from mctg.scoring.measures import find_copies
 
 
 class Copies(Scorer):

@@ -20,9 +20,10 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn import functional
 
+from mctg.core.grid import by_turns
 from mctg.data.corpus import Corpus
 from mctg.scoring.contract import Scorer, ScorerSettings, Scores, Texts
-from mctg.scoring.gains import Gains
+from mctg.scoring.intervals import Gains
 from mctg.training.classifier import Encoder
 
 _INVERSE_PENALTY = 10.0
@@ -140,6 +141,5 @@ def drawn(corpus: Corpus, counts: dict[tuple[str, ...], int]) -> Corpus:
 
 def _capped(corpus: Corpus, most: int) -> Corpus:
     """At most `most` rows, taken from the cells by turns, and at least one of each."""
-    turns = itertools.zip_longest(*_shuffled_cells(corpus))
-    rows = [row for turn in turns for row in turn if row is not None]
+    rows = by_turns(_shuffled_cells(corpus))
     return corpus.take(rows[: max(most, len(corpus.cells))])

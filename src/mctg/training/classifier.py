@@ -12,9 +12,9 @@ from mctg.core.errors import MctgError
 from mctg.core.grid import Combination, Grid
 from mctg.core.settings import JudgeSettings
 from mctg.data.corpus import Corpus
-from mctg.lm.batching import Tokens, by_length, masked_mean, pad
+from mctg.lm.batches import Tokens, by_length, masked_mean, pad
 from mctg.lm.device import pick_device, seeded
-from mctg.lm.loading import ModelRef
+from mctg.lm.models import ModelRef
 from mctg.lm.sampler import Step
 from mctg.training.loop import Session, Update, descend, optimise
 from mctg.training.schedule import similar_lengths

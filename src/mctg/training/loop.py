@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,16 +14,65 @@ from torch import Tensor, nn
 
 from mctg.core.errors import MctgError
 from mctg.core.hashing import derive_seed
-from mctg.core.memory import CreepGuard
-from mctg.core.progress import progress
+from mctg.core.jobs import Workspace
+from mctg.core.memory import CreepGuard, release_freed_memory
+from mctg.core.progress import log, progress
 from mctg.core.settings import LoopSettings
+from mctg.core.storage import DamagedFileError
 from mctg.lm.device import autocast, seeded
-from mctg.lm.kernels import casting_once
-from mctg.training.checkpoint import TrainingState
+from mctg.lm.layers import casting_once
+from mctg.lm.models import load_tensors, save_tensors
 from mctg.training.schedule import Rows, shuffled
 
 Stats = dict[str, float]
 T = TypeVar("T")
+
+
+@dataclass
+class TrainingState:
+    """No random state is kept: each update is seeded from its own number."""
+
+    tensors: Mapping[str, Tensor]
+    """The live weights and buffers."""
+    optimiser: torch.optim.Optimizer
+    step: int = 0
+    best: dict[str, Tensor] = field(default_factory=dict)
+    """A copy of `tensors` at the lowest validation loss so far."""
+    numbers: dict[str, float] = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        stored = {"step": torch.tensor(self.step)}
+        stored |= {f"live/{name}": tensor for name, tensor in self.tensors.items()}
+        stored |= {f"best/{name}": tensor for name, tensor in self.best.items()}
+        for name, number in self.numbers.items():
+            stored[f"number/{name}"] = torch.tensor(number, dtype=torch.float64)
+        for index, moments in self.optimiser.state_dict()["state"].items():
+            stored |= {f"optimiser/{index}/{name}": tensor for name, tensor in moments.items()}
+        release_freed_memory()
+        save_tensors(path, stored)
+
+    def resume(self, path: Path) -> None:
+        try:
+            stored = load_tensors(path)
+        except DamagedFileError:
+            log.warning(f"The checkpoint {path} is truncated or damaged; training starts over.")
+            return
+
+        def part(name: str) -> dict[str, Tensor]:
+            return {k.removeprefix(name): v for k, v in stored.items() if k.startswith(name)}
+
+        self.step, self.best = int(stored["step"]), part("best/")
+        self.numbers = {name: float(number) for name, number in part("number/").items()}
+        self.restore(part("live/"))
+        indices = {name.partition("/")[0] for name in part("optimiser/")}
+        moments = {int(index): part(f"optimiser/{index}/") for index in indices}
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        log.info(f"  resuming after update {self.step}")
+
+    @torch.no_grad()
+    def restore(self, values: Mapping[str, Tensor]) -> None:
+        for name, value in values.items():
+            self.tensors[name].copy_(value)
 
 
 @dataclass(frozen=True)
@@ -33,6 +82,10 @@ class Session:
     seed: int = 0
     checkpoints: Path | None = None
     checkpoint_seconds: float = 120
+
+    @classmethod
+    def of(cls, place: Workspace, seed: int) -> "Session":
+        return cls(seed, place.checkpoints, place.checkpoint_seconds)
 
 
 @dataclass(frozen=True)

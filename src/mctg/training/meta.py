@@ -16,7 +16,7 @@ from torch.func import functional_call
 
 from mctg.core.grid import Combination
 from mctg.lm.device import seeded
-from mctg.training.joint import Batch, JointSettings, losses
+from mctg.training.examples import Batch, JointSettings, losses
 from mctg.training.loop import Stats, Update
 from mctg.training.schedule import Rows
 

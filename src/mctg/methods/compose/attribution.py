@@ -20,7 +20,7 @@ from torch.nn import functional
 
 from mctg.core.grid import Grid
 from mctg.lm.backbone import Backbone
-from mctg.lm.batching import Tokens
+from mctg.lm.batches import Tokens
 from mctg.methods.compose.head import centring
 
 _TEMPLATES = ("{aspect}: {name}\n", "In the {name},")

@@ -10,21 +10,19 @@ from torch import Tensor
 from mctg.core.hashing import derive_seed
 from mctg.core.settings import GenerationSettings
 from mctg.data.corpus import Corpus
-from mctg.lm.batching import Tokens
+from mctg.lm.batches import Tokens
 from mctg.lm.device import autocast
-from mctg.lm.kernels import head_nll
+from mctg.lm.layers import head_nll
 from mctg.lm.sampler import Request, sample
-from mctg.methods.base import Method
-from mctg.methods.compose import attribution, reading
-from mctg.methods.compose.head import AdditiveHead, centring
-from mctg.methods.compose.settings import ComposeSettings
-from mctg.methods.compose.steering import Parts, Steering
-from mctg.methods.compose.surprise import UsualSurprise
-from mctg.methods.compose.terms import Terms
-from mctg.methods.drafts.choosing import COPY_PENALTY, best_of, text_marks
-from mctg.methods.drafts.guide import LEAST_HELD_OUT, Guide, folds_of, log_chances
+from mctg.lm.states import balanced_sample
+from mctg.methods.compose import attribution
+from mctg.methods.compose.head import AdditiveHead, ComposeSettings, centring
+from mctg.methods.compose.states import States, choose_vocabulary, read_states
+from mctg.methods.compose.steering import Parts, Steering, Terms, UsualSurprise
+from mctg.methods.contract import Method
+from mctg.methods.drafts import best_of, draft_scores, text_marks
 from mctg.methods.guidance import aspect_strengths, token_kinds
-from mctg.methods.reading import balanced_sample
+from mctg.methods.guide import LEAST_HELD_OUT, Guide, folds_of, log_chances
 from mctg.training.loop import Session, Stats, minimise
 
 _REQUESTS_AT_ONCE = 4096
@@ -33,7 +31,7 @@ _EVIDENCE_WEIGHT = 0.5
 
 @dataclass(frozen=True)
 class Draft(Request):
-    """Another try at a request, with luck of its own."""
+    """A draft of a request, with a seed of its own."""
 
     draft: int = 0
     first_key: int = 0
@@ -53,7 +51,7 @@ class _Seen:
     """[text, attribute], one-hot."""
     held_out: Tensor
     """[text]."""
-    states: reading.States
+    states: States
     targets: Tensor
     """[position]: the next token's place in the vocabulary, where it is `known`."""
     known: Tensor
@@ -114,8 +112,8 @@ class Compose(Method):
         texts, labels = self.encode(corpus.texts), self.one_hot(corpus.combinations)
         self.state["mean_tokens"] = sum(map(len, texts)) / len(texts)
         with autocast(device, settings.precision):
-            states = reading.read_states(self.backbone, texts)
-        self.vocabulary = reading.choose_vocabulary(self.backbone, states)
+            states = read_states(self.backbone, texts)
+        self.vocabulary = choose_vocabulary(self.backbone, states)
         self.head.measure(states)
         kept_out = set(corpus.divide(settings.validation)[1].groups)
         held_out = torch.tensor([group in kept_out for group in corpus.groups], device=device)
@@ -157,11 +155,6 @@ class Compose(Method):
         written = (seen.known & (seen.states.targets != self.backbone.end)).nonzero()[:, 0]
         self.surprise.fit(seen.states, written, self._output_rows(), seen.targets, seen.labels)
 
-    @classmethod
-    def _corrections(cls, seen: Corpus, settings: ComposeSettings) -> list[str]:
-        thin = len(seen.divide(settings.validation)[1]) < LEAST_HELD_OUT
-        return ["cross-fitted guide"] if thin else []
-
     def write(self, requests: Sequence[Request], generation: GenerationSettings) -> list[str]:
         output = self._output_rows()
         shared = attribution.Attribution(self.mixing, self.offset) if len(self.mixing) else None
@@ -201,8 +194,7 @@ class Compose(Method):
         evidence = _EVIDENCE_WEIGHT * steering.evidence / excess.clamp(min=1)[:, None]
         logits = evidence + trusted * self.guide(steering.pooled, asked)
         chances = log_chances(logits, asked, self.grid.shape)[:, strength > 0].sum(1)
-        copies = torch.isin(text_marks(texts).to(asked.device), self.known_texts)
-        return list(zip(texts, (chances - COPY_PENALTY * copies).tolist()))
+        return list(zip(texts, draft_scores(texts, chances, self.known_texts)))
 
     def _attribute(self, seen: _Seen) -> None:
         corpus, text, targets = seen.corpus, seen.states.text[seen.known], seen.targets[seen.known]
@@ -223,7 +215,7 @@ class Compose(Method):
         found = attribution.attribute_effects(counts, design, shifts, embeddings, self.grid)
         self.mixing, self.offset = found.mixing.to(text.device), found.offset.to(text.device)
 
-    def pool(self, states: reading.States, texts: int) -> Tensor:
+    def pool(self, states: States, texts: int) -> Tensor:
         """[text, width]: the mean standardised state."""
         sums = self.head.mean.new_zeros(texts, len(self.head.mean))
         for rows in states.started.nonzero()[:, 0].split(8192):

@@ -6,16 +6,111 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
-from mctg.lm.kernels import linear
+from mctg.core.grid import Grid
+from mctg.lm.cpu.kernels import linear
+from mctg.lm.layers import head_nll
 from mctg.lm.sampler import Step
-from mctg.methods.compose.settings import ComposeSettings
-from mctg.methods.compose.surprise import UsualSurprise
-from mctg.methods.compose.terms import Terms
-from mctg.methods.drafts.guide import log_chances
+from mctg.lm.states import joined
+from mctg.methods.compose.attribution import Attribution
+from mctg.methods.compose.head import AdditiveHead, ComposeSettings, centring
+from mctg.methods.compose.states import States
 from mctg.methods.guidance import guide_within_kinds
-from mctg.methods.reading import joined
+from mctg.methods.guide import log_chances
+
+_CANDIDATES = 200
+_FLOATS_AT_ONCE = 2**25
+
+_STAGES = 8
+_SAMPLED_POSITIONS = 16_384
+_RIDGE = 10.0
+
+
+class Terms:
+    """The asked terms are summed for every token, and kept apart only for the likeliest."""
+
+    def __init__(
+        self, head: AdditiveHead, output: Tensor, centring: Tensor, attribution: Attribution | None
+    ) -> None:
+        self.head, self.output = head, output
+        self.centring, self.attribution = centring, attribution
+        self.directions = linear(output, head.directions.detach().flatten(0, 1)).unflatten(
+            1, head.directions.shape[:2]
+        )
+        """[token, attribute, 1 + rank]."""
+        if attribution is not None:
+            self._directions_of = self.directions.permute(1, 2, 0).contiguous()
+            self._mixing_of = attribution.mixing.permute(2, 1, 0).contiguous()
+
+    @property
+    def most_rows(self) -> int:
+        """How many texts can be written at once within a fixed amount of memory."""
+        tokens, attributes, codes = self.directions.shape
+        return max(1, _FLOATS_AT_ONCE // (tokens + _CANDIDATES * attributes * (codes + attributes)))
+
+    def __call__(self, vectors: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The likeliest tokens under [row, attribute] `weights`: their [row, candidate]
+        log-probabilities, their places in the vocabulary, and their [row, attribute, candidate]
+        terms."""
+        adapted, codes = self.head(vectors)
+        logits = self._with_terms(linear(adapted, self.output).float(), codes, weights)
+        log_p, picks = logits.log_softmax(1).topk(min(_CANDIDATES, logits.shape[1]))
+        terms = (self.directions[picks] * codes[:, None]).sum(3)
+        if self.attribution is None:
+            terms = terms @ self.centring
+        else:
+            mixed = (self.attribution.mixing[picks] * terms[:, :, None]).sum(3)
+            terms = (mixed + self.attribution.offset[picks])[..., :-1]
+        return log_p, picks, terms.float().transpose(1, 2)
+
+    def _with_terms(self, logits: Tensor, codes: Tensor, weights: Tensor) -> Tensor:
+        if self.attribution is None:
+            weighted = codes * (weights @ self.centring)[..., None]
+            return logits.add_(linear(weighted.flatten(1), self.directions.flatten(1)))
+        # The attribution's last effect is the one that every combination has.
+        weights = functional.pad(weights, (0, 1), value=1)
+        logits += weights @ self.attribution.offset.T
+        for code, directions, mixing in zip(codes.unbind(1), self._directions_of, self._mixing_of):
+            logits.addcmul_(torch.mm(code, directions).float(), torch.mm(weights, mixing).float())
+        return logits
+
+
+class UsualSurprise(nn.Module):
+    """A token's expected NLL: a level for its place in the text, plus a term for each attribute."""
+
+    weight: Tensor
+
+    def __init__(self, grid: Grid) -> None:
+        super().__init__()
+        self.grid = grid
+        self.register_buffer("weight", torch.zeros(1 + _STAGES + sum(grid.shape)))
+
+    def fit(
+        self, states: States, rows: Tensor, output: Tensor, targets: Tensor, labels: Tensor
+    ) -> None:
+        """From some `rows` of `states`. `targets` index `output`, and `labels` has a row a text."""
+        if not len(rows):
+            return
+        rows = rows[:: max(1, len(rows) // _SAMPLED_POSITIONS)]
+        nll = [
+            head_nll(states.vectors[part, : output.shape[1]].float(), output, targets[part])
+            for part in rows.split(1024)
+        ]
+        x = self._features(states.place[rows], labels[states.text[rows]]).cpu().double()
+        y = torch.cat(nll).cpu().double()
+        weight = torch.linalg.solve(x.T @ x + _RIDGE * torch.eye(x.shape[1]), x.T @ (y - y.mean()))
+        weight[0] += y.mean()
+        self.weight.copy_(weight)
+
+    def forward(self, places: Tensor, labels: Tensor) -> Tensor:
+        return (self._features(places, labels) * self.weight).sum(1)
+
+    def _features(self, places: Tensor, labels: Tensor) -> Tensor:
+        stages = (places + 1).log2().long().clamp(max=_STAGES - 1)
+        parts = [functional.one_hot(stages, _STAGES), labels @ centring(self.grid).to(labels)]
+        return functional.pad(torch.cat([part.float() for part in parts], 1), (1, 0), value=1)
 
 
 @dataclass(frozen=True)

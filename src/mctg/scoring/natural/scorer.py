@@ -21,14 +21,15 @@ from mctg.lm.device import seeded
 from mctg.scoring.contract import Scorer, ScorerSettings, Scores, Texts
 from mctg.scoring.natural.corruptions import TURNS, Corruptions
 from mctg.scoring.natural.signals import (
-    Reading,
+    TokenScores,
+    count_pairs,
     read_lines,
     repetition,
     surprise_signals,
+    typography_signals,
     word_signals,
 )
 from mctg.scoring.natural.tagger import Tagger
-from mctg.scoring.natural.typography import count_pairs, typography_signals
 from mctg.scoring.natural.verdict import fit_verdict, passes
 from mctg.training.classifier import Encoder
 
@@ -121,7 +122,7 @@ class Natural(Scorer[NaturalSettings]):
         """The writer's tokenizer may count a little differently."""
         return tokens >= 0.9 * self._window
 
-    def _signals(self, readings: Sequence[Reading]) -> Tensor:
+    def _signals(self, readings: Sequence[TokenScores]) -> Tensor:
         lines = [self.model.decode(reading.targets[:-1].tolist()) for reading in readings]
         tagged = self.tagger.signals(lines).tolist() if self.tagger else [[0]] * len(lines)
         rows, common = [], set(self.state["common"])

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mctg.core.settings import LoopSettings
-from mctg.lm.batching import Tokens, by_length, pad
+from mctg.lm.batches import Tokens, by_length, pad
 from mctg.scoring.natural.corruptions import Corruptions
 from mctg.training.classifier import Encoder
 from mctg.training.loop import Session, Update, descend, optimise

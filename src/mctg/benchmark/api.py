@@ -1,0 +1,163 @@
+"""`mctg.bench` and `mctg.demo`."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mctg.benchmark.cluster import Cluster
+from mctg.benchmark.executors import Executor, InProcess, Workers, execute
+from mctg.benchmark.plan import Plan
+from mctg.core.config import Config, Overrides, merge_overrides
+from mctg.core.errors import MctgError, require_at_least
+from mctg.core.grid import match_name
+from mctg.core.jobs import Job, in_order
+from mctg.core.progress import log
+from mctg.core.run_folder import RunFolder
+from mctg.core.storage import PathLike
+from mctg.data.dataset import Dataset, as_dataset
+from mctg.lm.device import pick_device
+from mctg.protocols.api import dataset_splits
+from mctg.protocols.builders import SplitOptions
+from mctg.protocols.split import PROTOCOLS
+from mctg.reporting.api import report
+from mctg.reporting.results import Results
+
+DEMO_METHODS = ("compose", "ctrl", "keywords", "nearest-seen", "real-text")
+
+
+def bench(
+    data: Any,
+    methods: str | Sequence[str] = (),
+    protocols: str | Sequence[str] = ("acd",),
+    *,
+    out: PathLike,
+    preset: str = "small",
+    options: Overrides | None = None,
+    max_splits: int | None = None,
+    seed: int = 0,
+    seeds: int = 1,
+    judge: PathLike | None = None,
+    texts: Mapping[str, PathLike] | None = None,
+    scorers: str | Sequence[str] = (),
+    other_judges: Mapping[str, PathLike] | None = None,
+    device: str = "auto",
+    workers: int = 1,
+    ray: str | None = None,
+    ray_gpus: float | None = None,
+    ray_cpus: int = 1,
+    shard: str | None = None,
+    dry_run: bool = False,
+    checkpoint_seconds: float = 120,
+    **split_options: Any,
+) -> Results:
+    """Train, generate and score each method on each split of each protocol and data set.
+
+    `data` is one data set or a list of them. Jobs that `out` already holds are reused. A job
+    that fails is counted in `jobs["failed"]` and does not stop the others. `texts` adds rows from
+    files that another tool generated, `scorers` adds measures, and `other_judges` puts judges
+    beside the main one. docs/runs.md explains the other arguments.
+    """
+    require_at_least(1, max_splits=max_splits, seeds=seeds, workers=workers, ray_cpus=ray_cpus)
+    require_at_least(0, ray_gpus=ray_gpus, checkpoint_seconds=checkpoint_seconds)
+    if ray and workers > 1:
+        raise MctgError("--ray and --workers are two ways to run the same jobs. Choose one.")
+    pick_device(device)
+    folder = RunFolder(Path(out).resolve(), checkpoint_seconds)
+    folder.check()
+    labels, imports = distinct(methods), {k: str(v) for k, v in (texts or {}).items()}
+    if not labels and not imports:
+        raise MctgError("Name at least one method with --method; `mctg methods` lists them.")
+    if twice := set(labels) & set(imports):
+        raise MctgError(f"{min(twice)} names both a method and imported texts. Rename the texts.")
+    names = protocol_names(protocols)
+    how = SplitOptions.parse(split_options, "split")
+    datasets = [
+        (d, [dataset_splits(d, p, how, max_splits) for p in names]) for d in as_datasets(data)
+    ]
+
+    config, repeats = Config.load(preset, options), range(seed, seed + seeds)
+    plan = Plan(
+        config,
+        labels,
+        imports,
+        repeats,
+        folder.revisions(),
+        added_scorers=distinct(scorers),
+        other_judges={label: str(source) for label, source in (other_judges or {}).items()},
+    )
+    for dataset, split_sets in datasets:
+        plan.add(dataset, split_sets, None if judge is None else Path(judge).resolve())
+    targets = _share([job for trial in plan.trials for job in trial.targets], shard)
+    jobs = in_order(targets)
+    pending = in_order(targets, done=[job.name for job in jobs if folder.is_done(job.name)])
+    manifest = {"preset": preset, **plan.to_json()}
+    waiting = {job.name for job in pending}
+    listed = [{"job": j.name, "label": repr(j), "done": j.name not in waiting} for j in jobs]
+    ran, failed = 0, 0
+    if not dry_run:
+        plan.check(pending, device)
+        executor: Executor = InProcess(folder, device)
+        if pending and ray:
+            executor = Cluster(folder, ray, ray_gpus, ray_cpus)
+        elif pending and workers > 1:
+            executor = Workers(folder, device, workers)
+        for note in dict.fromkeys(note for trial in plan.trials for note in trial.warnings):
+            log.warning(note)
+        folder.record(manifest)
+        outcome = execute(pending, folder, executor)
+        ran, failed = outcome.ran, len(outcome.failures)
+        report(folder.path)
+    reused = len(jobs) - (len(pending) if dry_run else ran + failed)
+    counts = {"ran": ran, "reused": reused, "failed": failed}
+    return replace(Results.read(folder, manifest), jobs=counts, plan=listed if dry_run else [])
+
+
+def demo(
+    out: PathLike = "runs/demo", *, options: Overrides | None = None, device: str = "auto"
+) -> Results:
+    """Benchmark the sample corpus on one ACD split, with the `quick` preset and fewer texts."""
+    return bench(
+        "sample",
+        DEMO_METHODS,
+        out=out,
+        preset="quick",
+        options=merge_overrides({"generation.texts_per_side": 48}, options),
+        max_splits=1,
+        device=device,
+    )
+
+
+def distinct(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def protocol_names(protocols: str | Sequence[str]) -> list[str]:
+    names = distinct([match_name("protocol", name, PROTOCOLS) for name in distinct(protocols)])
+    if not names:
+        raise MctgError(f"Name at least one protocol: {', '.join(PROTOCOLS)}.")
+    return names
+
+
+def as_datasets(data: Any) -> list[Dataset]:
+    several = isinstance(data, list | tuple) and not any(isinstance(d, Mapping) for d in data)
+    datasets = [as_dataset(one) for one in (data if several else [data])]
+    names = [dataset.name for dataset in datasets]
+    if not names or len(set(names)) < len(names):
+        raise MctgError("Give one or more data sets, with file or folder names that differ.")
+    return datasets
+
+
+def _share(targets: Sequence[Job], shard: str | None) -> Sequence[Job]:
+    """Every Nth chain of jobs. Chains that start from the same training stay together."""
+    if shard is None:
+        return targets
+    found = re.fullmatch(r"(\d+)/(\d+)", shard)
+    if not found or int(found[1]) >= int(found[2]):
+        raise MctgError(
+            f"Cannot read --shard {shard}. Write I/N with I from 0 to N - 1, as in 0/4."
+        )
+    starts = [in_order([target.needs["texts"]])[0].name for target in targets]
+    ours = set(list(dict.fromkeys(starts))[int(found[1]) :: int(found[2])])
+    return [target for target, start in zip(targets, starts) if start in ours]

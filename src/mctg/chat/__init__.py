@@ -1,0 +1,1 @@
+"""Chat models behind an API: the one client, and the reading of their replies."""

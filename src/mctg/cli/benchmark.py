@@ -1,0 +1,250 @@
+"""The commands `bench`, `demo` and `tune`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+import mctg
+from mctg.cli.options import DataFlags, Device, Json, SettingFlags, SplitFlags, pairs, parse_options
+from mctg.cli.output import cell_name, print_json, print_table, say
+from mctg.core.config import merge_overrides
+from mctg.core.errors import MctgError
+from mctg.core.progress import log
+from mctg.reporting.table import ReportTable, percent
+
+if TYPE_CHECKING:
+    from mctg.benchmark.tuning import TuneResult
+
+
+def _scale(help: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=help, rich_help_panel="Scale", **more)
+
+
+@dataclass(frozen=True)
+class PlanFlags:
+    """What a benchmark runs. `tune` takes the same flags."""
+
+    protocol: Annotated[
+        list[str] | None,
+        Option(help="original, hold-out, acd (the default) or few-shot. Repeatable."),
+    ] = None
+    preset: Annotated[str | None, Option(help="quick, small (the default), modern or paper.")] = (
+        None
+    )
+    max_splits: Annotated[int | None, Option(help="Run only each protocol's first N.")] = None
+    seed: Annotated[int | None, Option(help="The first training seed (0).")] = None
+    seeds: Annotated[int | None, Option(help="Repeat training with N seeds (1).")] = None
+    judge: Annotated[Path | None, Option(help="A saved judge, or the paper's classifiers.")] = None
+    texts: Annotated[
+        list[str] | None, Option(metavar="LABEL=FILE", help="A row of another tool's texts.")
+    ] = None
+    scorer: Annotated[
+        list[str] | None, Option(help="A further scorer, such as file.py:Class. Repeatable.")
+    ] = None
+    other_judge: Annotated[
+        list[str] | None,
+        Option(
+            metavar="LABEL=SOURCE",
+            help="A further judge: a saved one, an encoder to train, or an API's URL. Repeatable.",
+        ),
+    ] = None
+
+    def arguments(
+        self,
+        data: list[str],
+        methods: list[str] | None,
+        out: Path | None,
+        reading: DataFlags,
+        splitting: SplitFlags,
+        tuning: SettingFlags,
+    ) -> dict[str, Any]:
+        """The arguments of `mctg.bench`: the flags, over those of any config file."""
+        if any(name.endswith(".toml") for name in data):
+            if len(data) > 1 or reading != DataFlags():
+                raise MctgError("A config file names its own data and columns. Give it alone.")
+            from mctg.benchmark.config_file import config_options
+
+            arguments = mctg.read_config(data[0])
+            arguments["options"] = config_options(arguments, methods, tuning.overrides())
+        else:
+            arguments = {"data": [reading.load(name) for name in data]}
+        flags = {
+            "methods": methods or None,
+            "protocols": self.protocol or None,
+            "out": out,
+            "preset": self.preset,
+            "max_splits": self.max_splits,
+            "seed": self.seed,
+            "seeds": self.seeds,
+            "judge": self.judge,
+            "texts": pairs(self.texts, "--texts", "mine=texts.jsonl") or None,
+            "scorers": self.scorer or None,
+            "other_judges": pairs(self.other_judge, "--other-judge", "big=roberta-base") or None,
+            "options": merge_overrides(arguments.get("options"), tuning.overrides()),
+        }
+        return arguments | {k: v for k, v in flags.items() if v is not None} | splitting.given()
+
+
+@dataclass(frozen=True)
+class ScaleFlags:
+    dry_run: Annotated[bool, _scale("List the jobs, and run none.", "--dry-run")] = False
+    workers: Annotated[int, _scale("Worker processes, one a device.")] = 1
+    shard: Annotated[
+        str | None, _scale("Run one share of the jobs; I starts at 0.", metavar="I/N")
+    ] = None
+    ray: Annotated[str | None, _scale("Run the jobs on this Ray cluster.", metavar="ADDRESS")] = (
+        None
+    )
+    ray_gpus: Annotated[float | None, _scale("GPUs a job (1 if the cluster has any).")] = None
+    ray_cpus: Annotated[int, _scale("CPUs a job.")] = 1
+    checkpoint_seconds: Annotated[float, _scale("Time between training checkpoints.")] = 120
+
+
+def bench(
+    data: Annotated[list[str], Argument(help="Data sets, or one CONFIG.toml.")],
+    *,
+    method: Annotated[
+        list[str] | None, Option(help="A method or reference row. Repeatable.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="The run folder.")] = None,
+    planning: PlanFlags,
+    device: Device = "auto",
+    as_json: Json = False,
+    scale: ScaleFlags,
+    reading: DataFlags,
+    splitting: SplitFlags,
+    tuning: SettingFlags,
+) -> None:
+    """Compare methods on seen and unseen combinations. The same command resumes."""
+    arguments = planning.arguments(data, method, out, reading, splitting, tuning)
+    if "out" not in arguments:
+        raise MctgError("Name the run folder with --out.")
+    results = mctg.bench(**arguments, device=device, **asdict(scale))
+    if scale.dry_run and not as_json:
+        show_plan(results.plan, results.jobs)
+        return
+    show(results, as_json)
+    if not scale.dry_run:
+        finish(results, Path(arguments["out"]))
+
+
+def show_plan(plan: Sequence[Mapping[str, Any]], counts: Mapping[str, int]) -> None:
+    for job in plan:
+        say(f"{'done ' if job['done'] else 'to do'}  {job['job']:<25}  {job['label']}")
+    say(f"{len(plan)} jobs, {counts['reused']} done.")
+
+
+def show(results: "mctg.Results", as_json: bool) -> None:
+    from mctg.reporting.headline_tables import headline_tables
+    from mctg.reporting.run_tables import main_table
+
+    if as_json:
+        print_json(results.to_json())
+        return
+    for table in headline_tables(results):
+        print_table(table)
+    if any(results.averages(name).summary()["A_avg"] for name in results.manifest["methods"]):
+        print_table(main_table(results))
+    say("\n" + "\n".join(results.notes))
+
+
+def finish(results: "mctg.Results", out: Path) -> None:
+    counts = ", ".join(f"{count} {name}" for name, count in results.jobs.items())
+    log.info(f"\nJobs: {counts}. Open {out / 'report.html'} for the full report.")
+    if results.jobs["failed"]:
+        log.error(f"The causes are in {out / 'failures'}. The same command tries those jobs again.")
+        raise Exit(1)
+
+
+def demo(
+    *,
+    out: Annotated[Path, Option(help="The run folder.")] = Path("runs/demo"),
+    device: Device = "auto",
+    as_json: Json = False,
+    tuning: SettingFlags,
+) -> None:
+    """Benchmark the sample corpus on one split, in a few minutes."""
+    results = mctg.demo(out, options=tuning.overrides(), device=device)
+    show(results, as_json)
+    for (_, method, _), runs in {} if as_json else results.runs.items():
+        if runs and "training" in runs[0].record:
+            say(f"\nThe first text of {method} for each combination that it never saw:")
+            firsts = {cell_name(t.attributes): t for t in reversed(runs[0].sides["unseen"])}
+            for name, text in reversed(firsts.items()):
+                verdict = "" if all(text.hits.values()) else f" (judged {cell_name(text.verdict)})"
+                say(f"  {name}: {' '.join(text.text.split())}{verdict}")
+    finish(results, out)
+
+
+def tune(
+    data: Annotated[list[str], Argument(help="Data sets, or one CONFIG.toml.")],
+    *,
+    method: Annotated[list[str] | None, Option(help="The method to tune.")] = None,
+    try_: Annotated[
+        list[str] | None,
+        Option("--try", metavar="KEY=A,B", help="A setting and its values. Repeatable."),
+    ] = None,
+    out: Annotated[Path, Option(help="A folder for the candidates' run and the config.")],
+    folds: Annotated[int, Option(help="Hold combinations out in N ways.")] = 1,
+    planning: PlanFlags,
+    device: Device = "auto",
+    as_json: Json = False,
+    scale: ScaleFlags,
+    reading: DataFlags,
+    splitting: SplitFlags,
+    tuning: SettingFlags,
+) -> None:
+    """Choose a method's settings on seen text alone, and write a config for `bench`."""
+    tries = _tries(try_)
+    arguments = planning.arguments(data, method, out, reading, splitting, tuning)
+    if len(methods := set(arguments.pop("methods", ()))) != 1:
+        raise MctgError("Name one method with --method; `mctg methods` lists them.")
+    tuned = mctg.tune(
+        **arguments, method=methods.pop(), tries=tries, folds=folds, device=device, **asdict(scale)
+    )
+    if as_json:
+        print_json(asdict(tuned))
+    elif scale.dry_run:
+        show_plan(tuned.plan, tuned.jobs)
+    else:
+        _show_candidates(tuned)
+    if tuned.jobs["failed"]:
+        failures = out / "candidates" / "failures"
+        log.error(f"The causes are in {failures}. The same command tries those jobs again.")
+        raise Exit(1)
+
+
+def _tries(entries: list[str] | None) -> dict[str, list[Any]]:
+    tries = {}
+    for key, listed in pairs(entries, "--try", "epochs=1,2").items():
+        if listed.startswith(("[", "{")):  # Lists and tables have commas of their own.
+            tries[key] = parse_options([f"{key}=[{listed}]"])[key]
+        else:
+            tries[key] = [value.strip() for value in listed.split(",")]
+        if "" in tries[key]:
+            raise MctgError(f"--try {key}={listed} has an empty value. Write it as in {key}=A,B.")
+    return tries
+
+
+def _show_candidates(tuned: "TuneResult") -> None:
+    from mctg.benchmark.candidates import shown
+
+    keys = list(tuned.candidates[0]["settings"])
+    rows = [
+        [
+            *map(shown, one["settings"].values()),
+            percent(one["score"], one["interval"]),
+            "best" if one["settings"] == tuned.best else "",
+        ]
+        for one in tuned.candidates
+    ]
+    held = dict.fromkeys(cell_name(c) for fold in tuned.held_out for c in fold["combinations"])
+    caption = f"Held out of the seen side: {', '.join(held) or 'nothing'}."
+    print_table(ReportTable("Candidates", [*keys, "Usable", ""], rows, len(keys), caption))
+    if tuned.config:
+        say(f"\nRun the best with: mctg bench {tuned.config}")
+    elif not tuned.jobs["failed"]:
+        say("\nThe config is written once every shard has finished.")

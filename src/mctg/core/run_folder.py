@@ -1,0 +1,94 @@
+"""A run folder: a manifest of what was planned, and a subfolder for each finished job."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mctg.core.errors import MctgError
+from mctg.core.hashing import digest
+from mctg.core.jobs import JobStore, job_result
+from mctg.core.manifests import read_manifest, write_manifest
+from mctg.core.storage import MANIFEST, check_writable, in_use, read_json_lines
+
+SCORES, VALUES = "scores.jsonl", "values.json"
+_TABLES = (("datasets", "dataset"), ("methods", "method"))
+
+
+def read_values(folder: Path) -> dict[str, Any]:
+    """What a scorer's finished job recorded: its values `per_text` and `per_side`."""
+    job_result(folder)
+    return read_json_lines(folder / VALUES)[0]
+
+
+def _still_comparable(old: Mapping[str, Any], plan: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The cells of an earlier plan that a new one neither replaces nor contradicts."""
+
+    def row(cell: Mapping[str, Any]) -> tuple[str, str, str]:
+        return cell["dataset"], cell["method"], cell["split"]["protocol"]
+
+    def split(cell: Mapping[str, Any]) -> tuple[str, str, int]:
+        return cell["dataset"], cell["split"]["protocol"], cell["split"]["index"]
+
+    def unchanged(table: str, name: str) -> bool:
+        # A method's key leaves out the settings that do not count towards its jobs' names.
+        entries = old[table][name], plan[table].get(name, old[table][name])
+        return len({entry.get("key") or digest(entry) for entry in entries}) == 1
+
+    if old["scoring"] != plan["scoring"]:
+        return []
+    rows = set(map(row, plan["cells"]))
+    seen = {split(cell): cell["split"]["seen"] for cell in plan["cells"]}
+    return [
+        cell
+        for cell in old["cells"]
+        if row(cell) not in rows
+        and seen.get(split(cell)) in (None, cell["split"]["seen"])
+        and all(unchanged(table, cell[key]) for table, key in _TABLES)
+    ]
+
+
+@dataclass(frozen=True)
+class RunFolder(JobStore):
+    """A store of jobs, with a manifest of the trials that they belong to."""
+
+    def check(self) -> None:
+        """Refuse a folder that is in use for something else."""
+        if (self.path / MANIFEST).exists():
+            self.manifest()
+        elif in_use(self.path) and not (self.path / "locks").is_dir():
+            raise MctgError(f"{self.path} exists and is not a run folder. Name a new folder.")
+        check_writable(self.path / MANIFEST)
+
+    def manifest(self) -> dict[str, Any]:
+        manifest = read_manifest(self.path, "run")
+        for cell in manifest["cells"]:
+            aspects, split = manifest["datasets"][cell["dataset"]]["aspects"], cell["split"]
+            for side in ("seen", "unseen"):
+                split[side] = [{a: named[a] for a in aspects} for named in split[side]]
+            jobs = cell["scorers"]
+            cell["scorers"] = {label: jobs[label] for label in manifest["scorers"] if label in jobs}
+        return manifest
+
+    def revisions(self) -> dict[str, str]:
+        """The revision at which this run first used each hub model."""
+        return self.manifest()["revisions"] if (self.path / MANIFEST).exists() else {}
+
+    def record(self, plan: Mapping[str, Any]) -> None:
+        """Write the manifest. Rows of earlier commands stay, if they can still be compared."""
+        with self.lock("manifest"):
+            old = self.manifest() if (self.path / MANIFEST).exists() else plan
+            kept = _still_comparable(old, plan)
+            merged = {
+                table: {cell[key]: old[table][cell[key]] for cell in kept} | plan[table]
+                for table, key in _TABLES
+            }
+            merged["scorers"] = old["scorers"] | plan["scorers"]
+            for cell in kept:  # Scores under a scorer's earlier settings cannot be compared.
+                cell["scorers"] = {
+                    label: job
+                    for label, job in cell["scorers"].items()
+                    if old["scorers"][label] == merged["scorers"][label]
+                }
+            merged["revisions"] = old["revisions"] | plan["revisions"]
+            write_manifest(self.path, "run", {**plan, **merged, "cells": kept + plan["cells"]})

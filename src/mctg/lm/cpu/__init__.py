@@ -1,0 +1,1 @@
+"""All that calls torch's undocumented CPU operators, behind one self-test."""

@@ -1,0 +1,156 @@
+"""The fastest kernel for each product on this processor, or plain torch if it fails a self-test.
+
+So a new release of torch, or another processor, can make mctg slower but not wrong.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mctg.core.progress import log
+from mctg.lm.cpu import operators
+from mctg.lm.cpu.operators import Product
+from mctg.lm.device import has_bfloat16
+
+_FEATURES: dict[str, Any] = getattr(
+    torch.cpu, "get_capabilities", dict
+)()  # An older torch has none.
+_VECTORS = torch.backends.cpu.get_cpu_capability()
+HAS_VNNI = bool(_FEATURES.get("avx512_vnni") or _FEATURES.get("avx_vnni"))
+# Torch's default, MKL, leaves AMD's wide vector units idle. Elsewhere it is the faster.
+_PREFER_ONEDNN = _VECTORS == "AVX512" and "AMD" in _FEATURES.get("cpu_name", "")
+# With AVX2 and nothing wider, convolutions are a fifth to a third faster than matrix products.
+_PREFER_CONVOLUTIONS = _VECTORS == "AVX2"
+_LARGE_PRODUCT = 2**21
+# Without VNNI a kernel adds pairs of products in 16 bits, which inputs of 8 bits would overflow.
+_INPUT_LEVELS = 127 if HAS_VNNI else 63
+
+
+@cache
+def passes_self_test(kernel: Callable[..., Product], dtype: torch.dtype) -> bool:
+    """Whether a kernel runs, and gives what plain torch gives."""
+    if not torch.backends.mkldnn.is_available():
+        return False
+    rng = torch.Generator().manual_seed(0)
+    weight, bias, x = (torch.randn(size, generator=rng) for size in [(48, 80), (48,), (2, 32, 80)])
+    arguments: list[Any] = [weight.to(dtype), bias.to(dtype)]
+    x, plain = x.to(dtype), _plain_product(*arguments)
+    if kernel is operators.convolution_product:
+        arguments.append(plain)
+    if dtype == torch.int8:  # The largest values show whether sums overflow.
+        arguments = [(127 * weight.sign()).to(dtype), bias.abs() / 1e5, bias]
+        x, plain = (x > 0).byte() * (2 * _INPUT_LEVELS + 1), _plain_int8_product(*arguments)
+    tolerance = 0.05 if dtype == torch.bfloat16 else 1e-4
+    try:
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            product = kernel(*arguments)
+            for rows in (x, x[0, :3]):
+                wanted = plain(rows)
+                error = tolerance * float(wanted.abs().max())
+                torch.testing.assert_close(product(rows), wanted, rtol=0, atol=error)
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+        log.warning(f"A fast CPU kernel failed its self-test ({reason}), so plain torch is used.")
+        return False
+    return True
+
+
+def can_pack_float32() -> bool:
+    """Whether a packed copy of float32 weights is any faster than the weights themselves."""
+    kernel = operators.convolution_product if _PREFER_CONVOLUTIONS else operators.matrix_product
+    return passes_self_test(kernel, torch.float32)
+
+
+def packed_product(weight: Tensor, bias: Tensor | None, unpacked: Product | None = None) -> Product:
+    """It multiplies in the weight's type. `unpacked` does the same with the model's weights."""
+    if weight.is_cpu and (weight.dtype == torch.float32 or has_bfloat16(weight.device)):
+        if (
+            unpacked
+            and _PREFER_CONVOLUTIONS
+            and passes_self_test(operators.convolution_product, weight.dtype)
+        ):
+            return operators.convolution_product(weight, bias, unpacked)
+        if passes_self_test(operators.matrix_product, weight.dtype):
+            return operators.matrix_product(weight, bias)
+    return _plain_product(weight, bias)
+
+
+def _plain_product(weight: Tensor, bias: Tensor | None) -> Product:
+    return lambda x: functional.linear(x, weight, bias)
+
+
+def _plain_int8_product(weight: Tensor, scale: Tensor, bias: Tensor) -> Product:
+    return lambda x: functional.linear(x.float(), weight.float()) * scale + bias
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`functional.linear`, with large float32 products sent to oneDNN where that is faster."""
+    if (
+        _PREFER_ONEDNN
+        and x.is_cpu
+        and x.dtype == weight.dtype == torch.float32
+        and x.numel() * len(weight) >= _LARGE_PRODUCT
+        and not torch.is_autocast_enabled("cpu")
+        and passes_self_test(operators.unpacked_product, torch.float32)
+    ):
+        flat: Tensor = _OneDnnLinear.apply(x.reshape(-1, x.shape[-1]), weight, bias)  # type: ignore[no-untyped-call]
+        return flat.view(*x.shape[:-1], -1)
+    return functional.linear(x, weight, bias)
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+        wants_x, wants_weight, _ = ctx.needs_input_grad
+        ctx.save_for_backward(x if wants_weight else None, weight if wants_x else None)
+        return operators.unpacked_product(weight, bias)(x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        return (
+            None if weight is None else linear(grad, weight.T),
+            None if x is None else linear(grad.T, x.T),
+            grad.sum(0) if ctx.needs_input_grad[2] else None,
+        )
+
+
+class Int8Product:
+    """Weights are scaled by output row and inputs by text, so no text affects another.
+
+    A few input dimensions are huge. As in SmoothQuant (Xiao et al., 2023), half of that
+    unevenness, measured on some `typical` inputs, is moved into the weights before rounding.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, typical: Tensor) -> None:
+        # The inputs' mean is the same for every text, so its product is taken exactly, once.
+        mean = typical.mean(0)
+        self.bias = weight @ mean + (0 if bias is None else bias)
+        reach = (typical - mean).abs().amax(0)
+        self.smoothing = (
+            weight.abs().amax(0).clamp(min=1e-6) / reach.clamp(min=0.1 * reach.mean() + 1e-6)
+        ).sqrt()
+        self.shift = -mean * self.smoothing
+        weight = weight / self.smoothing
+        scale = weight.abs().amax(1).clamp(min=1e-12) / 127
+        rounded = weight.div_(scale[:, None]).round_()
+        scale = scale / _INPUT_LEVELS
+        # The kernel wants unsigned inputs, so they are raised, and its bias takes that out again.
+        self.zero_point = torch.full_like(mean, _INPUT_LEVELS + 1.5)  # The half makes a cast round.
+        correction = -(_INPUT_LEVELS + 1) * rounded.sum(1) * scale
+        pack: Callable[..., Product] = operators.int8_matrix_product
+        if _PREFER_CONVOLUTIONS and not HAS_VNNI:
+            pack = operators.int8_convolution_product
+        pack = pack if passes_self_test(pack, torch.int8) else _plain_int8_product
+        self.product = pack(rounded.to(torch.int8).contiguous(), scale, correction)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x = torch.addcmul(self.shift, x, self.smoothing)
+        largest = x.abs().amax(-1, keepdim=True).clamp_(min=1e-12)
+        torch.addcmul(self.zero_point, x, largest.reciprocal(), value=_INPUT_LEVELS, out=x)
+        product = self.product(x.short().byte())
+        return torch.addcmul(self.bias, product, largest, out=product)

@@ -1,0 +1,209 @@
+"""The backbone's linear layers, laid out once for decoding in a chosen precision.
+
+A step of decoding multiplies few rows by every weight. Rearranging or casting the weights for each
+product would cost as much as the product, so a packed copy is made once and kept. A LoRA adapter
+is merged into that copy.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import psutil
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mctg.core.errors import MctgError
+from mctg.core.progress import log
+from mctg.lm.cpu.kernels import Int8Product, can_pack_float32, packed_product
+from mctg.lm.cpu.operators import Product
+from mctg.lm.layers import Conv1D, Linear, has_adapter, merged_matrix
+
+Layer = Any
+"""A linear layer, or the layer of PEFT's that holds one together with its adapter."""
+
+# Layers that are given the same input, so that one product serves them all.
+_FUSED = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
+
+
+class PackedWeights:
+    """A model's packed copy in the precision last used. It is made anew if the weights change."""
+
+    def __init__(self) -> None:
+        self._key: object = None
+        self._groups: list[_Group] = []
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()  # oneDNN's tensors cannot be copied, so a copy starts empty.
+
+    @contextmanager
+    def use(
+        self, model: Any, precision: str, calibrate: Callable[[], object], rows: int
+    ) -> Iterator[None]:
+        """Within the block, a product that needs no gradient runs on the packed copy.
+
+        `calibrate` runs the model on typical text. `rows` is how many texts will be decoded.
+        """
+        layers = _group_layers(model, precision)
+        key = [precision, [_fingerprint(layer) for group in layers for layer in group]]
+        if key != self._key:
+            self._key, self._groups = None, []
+            self._groups = _pack(model, layers, precision, calibrate)
+            self._key = key
+            if rows and precision != "float32":
+                _warn_if_slow(self._groups, precision, rows)
+        try:
+            for group in self._groups:
+                for place, layer in enumerate(group.layers):
+                    vars(layer)["forward"] = partial(group.forward, place)
+            yield
+        finally:
+            for layer in (layer for group in self._groups for layer in group.layers):
+                vars(layer).pop("forward", None)
+
+
+class _Group:
+    """Layers that share one product."""
+
+    def __init__(self, layers: Sequence[Layer], product: Product) -> None:
+        self.layers, self.product = layers, product
+        self.adapted = [has_adapter(layer) for layer in layers]
+        self.sizes = [len(_base(layer).matrix) for layer in layers]
+        self.input: Tensor | None = None
+        self.outputs: dict[int, Tensor] = {}
+
+    def forward(self, place: int, x: Tensor) -> Tensor:
+        layer = self.layers[place]
+        switched_off = self.adapted[place] and layer.disable_adapters
+        if switched_off or torch.is_grad_enabled() or torch.is_autocast_enabled(x.device.type):
+            exact: Tensor = type(layer).forward(layer, x)
+            return exact
+        if len(self.layers) == 1:
+            return self.product(x)
+        if x is not self.input or place not in self.outputs:
+            self.input = x
+            self.outputs = dict(enumerate(self.product(x).split_with_sizes(self.sizes, -1)))
+        return self.outputs.pop(place)
+
+
+def _group_layers(model: Any, precision: str) -> list[list[Layer]]:
+    """The layers to pack. Those held in half precision are as fast as they are, but for int8."""
+    if precision == "int8" and model.device.type != "cpu":
+        raise MctgError("generation.precision=int8 needs a CPU. Use bfloat16 or float32 here.")
+    groups = defaultdict(list)
+    wrapped = {layer.base_layer for layer in model.modules() if has_adapter(layer)}
+    for name, layer in model.named_modules():
+        linear = has_adapter(layer) or (isinstance(layer, Linear | Conv1D) and layer not in wrapped)
+        ours = linear and "forward" not in vars(layer)
+        if ours and (precision == "int8" or layer.weight.dtype == torch.float32):
+            groups[tuple(_FUSED.get(part, part) for part in name.split("."))].append(layer)
+    if precision == "float32":
+        size = sum(layer.weight.nbytes for group in groups.values() for layer in group)
+        # The copy saves about a fifth of the time, which is not worth running short of memory.
+        fits = 8 * size <= psutil.virtual_memory().total
+        if not (model.device.type == "cpu" and fits and can_pack_float32()):
+            return []
+    return list(groups.values())
+
+
+def _base(layer: Layer) -> Any:
+    return layer.base_layer if has_adapter(layer) else layer
+
+
+def _fingerprint(layer: Layer) -> list[object]:
+    """The values are read, since fused optimisers and `.data` change a tensor without a trace."""
+    return [id(layer), *(float(p.sum(dtype=torch.float32)) for p in layer.parameters())]
+
+
+def _pack(
+    model: Any, groups: Sequence[Sequence[Layer]], precision: str, calibrate: Callable[[], object]
+) -> list[_Group]:
+    typical = _typical_inputs(groups, calibrate) if precision == "int8" else {}
+    packed = []
+    for layers in groups:
+        weight, bias = torch.cat([merged_matrix(layer) for layer in layers]), None
+        if any(_base(layer).bias is not None for layer in layers):
+            bias = torch.cat([_bias(_base(layer)) for layer in layers])
+        product: Product
+        if precision == "int8":
+            if layers[0] not in typical:  # An expert that the text never reached stays as it is.
+                continue
+            product = Int8Product(weight, bias, typical[layers[0]])
+        elif precision == "bfloat16" and layers[0] is model.get_output_embeddings():
+            product = _centred(weight, bias)
+        elif precision == "float32":
+            product = packed_product(weight, bias, partial(_unpacked, layers))
+        else:
+            product = _in_bfloat16(weight, bias)
+        packed.append(_Group(layers, product))
+    return packed
+
+
+def _unpacked(layers: Sequence[Any], x: Tensor) -> Tensor:
+    return torch.cat([type(layer).forward(layer, x) for layer in layers], -1)
+
+
+def _bias(layer: Layer) -> Tensor:
+    zeros = torch.zeros(len(layer.matrix), device=layer.weight.device)
+    return zeros if layer.bias is None else layer.bias
+
+
+def _in_bfloat16(weight: Tensor, bias: Tensor | None) -> Product:
+    """It takes and gives float32."""
+    product = packed_product(weight.bfloat16(), None if bias is None else bias.bfloat16())
+    return lambda x: product(x.bfloat16()).float()
+
+
+def _centred(weight: Tensor, bias: Tensor | None) -> Product:
+    """GPT-2's logits share an offset near -100, where bfloat16 steps by 0.5. The part that all
+    rows of the output layer share is therefore multiplied apart, in float32."""
+    centre = weight.mean(0, keepdim=True)
+    rest = _in_bfloat16(weight - centre, bias)
+    return lambda x: rest(x).add_(functional.linear(x, centre))
+
+
+def _typical_inputs(
+    groups: Sequence[Sequence[Layer]], calibrate: Callable[[], object]
+) -> dict[nn.Module, Tensor]:
+    typical: dict[nn.Module, Tensor] = {}
+
+    def record(layer: nn.Module, inputs: tuple[Tensor]) -> None:
+        # The start token's state is unlike any other.
+        if len(states := inputs[0].flatten(0, -2)[1:]):
+            typical[layer] = states
+
+    with ExitStack() as stack:
+        for first, *_ in groups:
+            stack.enter_context(first.register_forward_pre_hook(record))
+        calibrate()
+    return typical
+
+
+def _warn_if_slow(groups: Sequence[_Group], precision: str, rows: int) -> None:
+    """Whether a precision pays depends on the processor and the model's size, so it is timed."""
+    sampled = groups[:: 1 + len(groups) // 32 * 2]
+    matrices = [_base(group.layers[0]).matrix for group in sampled]
+    inputs = [matrix.new_ones(rows, matrix.shape[1]) for matrix in matrices]
+
+    def seconds(run: Callable[[_Group, Tensor], Tensor]) -> float:
+        started = time.perf_counter()
+        outputs = [run(group, x.float()) for group, x in zip(sampled, inputs)]
+        outputs[-1][0, 0].item()  # This waits for the device.
+        return time.perf_counter() - started
+
+    def unpacked(group: _Group, x: Tensor) -> Tensor:
+        return _unpacked(group.layers, x)
+
+    if not sampled:
+        return
+    times = [(seconds(lambda group, x: group.product(x)), seconds(unpacked)) for _ in range(3)]
+    # Packing would make float32 about a fifth faster than it is timed here.
+    if min(reduced for reduced, _ in times) > 0.8 * min(exact for _, exact in times):
+        log.warning(
+            f"generation.precision={precision} is no faster than float32 for this model on this "
+            "machine, and may be slower. Leave it out to decode in float32."
+        )

@@ -1,0 +1,124 @@
+"""The jobs that train a method and write with it. They are handed only seen rows."""
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from mctg.core.grid import Combination, Grid
+from mctg.core.jobs import Job, Workspace, job_result
+from mctg.core.settings import LoopSettings
+from mctg.core.storage import json_lines, write_text
+from mctg.data.corpus import Corpus
+from mctg.lm.device import describe_machine
+from mctg.lm.sampler import Request
+from mctg.methods.drafts import DraftFilter, FilterModel
+from mctg.methods.generator import Generator, fit_generator, read_generator
+from mctg.methods.recipe import Recipe
+from mctg.training.loop import Session
+
+TEXTS = "texts.jsonl"
+
+
+def write_texts(place: Workspace, grid: Grid, texts: Iterable[tuple[Combination, str]]) -> None:
+    records = ({"text": text, **grid.named(combination)} for combination, text in texts)
+    write_text(place.out / TEXTS, json_lines(records))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Train(Job):
+    """It holds the seen rows and nothing else of the data set."""
+
+    kind = "train"
+    seen: Corpus
+    recipe: Recipe
+    seed: int
+
+    def identity(self) -> list[object]:
+        return [self.seen.digest, self.recipe.training_identity(self.seen), self.seed]
+
+    def fit(self, session: Session, device: str) -> Generator:
+        """The filter of drafts is a job of its own."""
+        return fit_generator(self.recipe.without_drafts(), self.seen, session, device)
+
+    def run(self, place: Workspace) -> dict[str, Any]:
+        generator = self.fit(Session.of(place, self.seed), place.device)
+        generator.save(place.out / "generator")
+        return {**generator.training, "machine": describe_machine(place.device)}
+
+    def generator(self, finished: Path, device: str) -> Generator:
+        """With this job's recipe, whose decoding settings may differ from the stored ones."""
+        stored = read_generator(finished / "generator", device, self.recipe.method)
+        return stored.with_recipe(self.recipe)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TrainToKeep(Train):
+    """A generator for the user to keep, with its own decoding settings and filter of drafts."""
+
+    def identity(self) -> list[object]:
+        return [*super().identity(), self.recipe.decoding_identity()]
+
+    def fit(self, session: Session, device: str) -> Generator:
+        # Beside a training loop a filter costs little, and it spares training again to have drafts.
+        with_filter = isinstance(self.recipe.typed_settings(), LoopSettings)
+        return fit_generator(self.recipe, self.seen, session, device, with_filter)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Generate(Job):
+    kind = "generate"
+    train: Train
+    samples: Mapping[Combination, int]
+
+    @property
+    def needs(self) -> Mapping[str, Job]:
+        train = self.train
+        if train.recipe.drafts() == 1:
+            return {"train": train}
+        return {
+            "train": train,
+            "filter": FitFilter(self.label, train.seen, train.recipe.filter_model()),
+        }
+
+    def identity(self) -> list[object]:
+        return [*self.train.recipe.decoding_identity(), list(self.samples.items())]
+
+    def check(self, device: str) -> None:
+        self.train.recipe.build(self.train.seen.grid, device)
+
+    def run(self, place: Workspace) -> dict[str, Any]:
+        recipe, folder = self.train.recipe, place.inputs["train"]
+        generator = self.train.generator(folder, place.device)
+        if "filter" in place.inputs:
+            generator = generator.with_filter(place.inputs["filter"])
+        requests = [
+            Request(combination, opening, sample, self.train.seed)
+            for combination, samples in self.samples.items()
+            for opening in recipe.generation.openings
+            for sample in range(samples)
+        ]
+        started = time.perf_counter()
+        texts = generator.write(requests)
+        seconds = time.perf_counter() - started
+        write_texts(
+            place, generator.grid, zip((r.combination for r in requests), texts, strict=True)
+        )
+        return {"training": job_result(folder), "seconds_per_text": seconds / len(texts)}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FitFilter(Job):
+    """Like `Train`, it holds the seen rows and nothing else of the data set."""
+
+    kind = "filter"
+    seen: Corpus
+    reader: FilterModel
+
+    def identity(self) -> list[object]:
+        return [self.seen.digest, asdict(self.reader)]
+
+    def run(self, place: Workspace) -> dict[str, Any]:
+        DraftFilter.fit(self.reader, self.seen, place.device).save(place.out)
+        return {}

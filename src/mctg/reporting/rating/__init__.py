@@ -1,1 +1,0 @@
-"""People's ratings of a run's texts: the blind sheet, the stored answers and their summary."""

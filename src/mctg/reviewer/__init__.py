@@ -1,1 +1,0 @@
-"""Review the rows that `fill` wrote: decisions, exports, and the local page."""

@@ -1,1 +1,0 @@
-"""From a plan to jobs to a run folder."""

@@ -1,0 +1,31 @@
+import pytest
+
+from mctg.data.export import write_table
+from mctg.filling.note import FillNote, Spare
+from tests.filling.review.helpers import REAL, SPARE, WRITTEN
+from tests.helpers import write_lines
+
+
+@pytest.fixture
+def real(tmp_path):
+    return write_lines(tmp_path / "real.jsonl", REAL)
+
+
+@pytest.fixture
+def filled(tmp_path, real):
+    """Writes a file as `fill` does, with or without its note."""
+
+    def write(name="new.csv", rows=WRITTEN, note=True):
+        file = tmp_path / "runs" / name
+        write_table(file, list(rows[0]), rows)
+        if note:
+            FillNote(
+                data=FillNote.relative(real, file),
+                text="body",
+                aspects=["stars", "topic"],
+                marker="generated",
+                spares=[Spare(text=SPARE, attributes={"stars": "1", "topic": "hotels"})],
+            ).write(file)
+        return file
+
+    return write
