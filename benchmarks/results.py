@@ -1,4 +1,4 @@
-"""Rebuild the tables in the docs, and the README's picture, from benchmarks/scores/.
+"""Rebuild the tables in docs/results.md, and the README's picture, from benchmarks/scores/.
 
     python benchmarks/results.py
 
@@ -8,12 +8,11 @@ A table stands between `<!-- NAME -->` and `<!-- end -->`, and NAME is a key of 
 import json
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from statistics import NormalDist, fmean
 
 import matplotlib
-from meta_trial import PLANS, best
+from meta_trial import PLANS
 
 from mctg.protocols.split import MODES
 from mctg.reporting import plots
@@ -25,9 +24,8 @@ from mctg.scoring.summary import GAP_PROTOCOLS, MAIN_CELLS, gap
 
 SCORES = Path(__file__).parent / "scores"
 DOCS = Path(__file__).parent.parent / "docs"
-PAGES = (DOCS / "results.md", DOCS / "fluent.md")
+PAGES = (DOCS / "results.md",)
 FLUENT_RUNS = {"Yelp": "fluent-yelp", "cebab.csv": "fluent-cebab", "sgd.csv": "fluent-sgd"}
-SHEETS = FLUENT_RUNS | {"Yelp at preset small": "yelp-acd-0"}
 COMPOSE_RUNS = {
     "Yelp, ACD 1": ["yelp-acd-compose:1", "yelp-acd-ctrl:1"],
     "cebab.csv, ACD 0": ["cebab-acd-compose", "cebab-acd-0"],
@@ -45,10 +43,9 @@ PROTOCOL_RUNS = (
     "yelp-few-shot-meta",
 )
 PROCESSORS = {"Zen 4": "speed", "Zen 3": "speed-zen3"}
-PUBLISHED_DCG = ("DCG, as published", "1", "81.0", "76.1", "80", "84")
+PUBLISHED_DCG = ("DCG, as published", "81.0", "76.1", "80", "84")
 """Yelp's ACD splits, from the authors' repository."""
-UNTIMED = ("fluent", "meta-fluent")
-"""They ran on another processor than the other rows of their table."""
+JUNK_SHOWN = ("real text", "first half", "second half", "spliced halves")
 TABLES: dict[str, Callable[[], Table]] = {}
 
 
@@ -80,11 +77,6 @@ def ranked(name: str) -> dict[str, dict[str, dict]]:
     return dict(sorted(sides(name).items(), key=lambda item: -item[1]["unseen"]["usable"]))
 
 
-def costs(row: dict) -> list[str]:
-    seconds = row["seconds_per_text"]
-    return [number(row["training_seconds"], 0), number(seconds and 1000 * seconds, 0)]
-
-
 def accuracy(row: dict) -> str:
     return percent(row["accuracy"], row["accuracy_interval"])
 
@@ -93,136 +85,70 @@ def make(header: str, rows: Sequence[Sequence[str]], labels: int = 1) -> Table:
     return Table("", header.split("|"), rows, labels)
 
 
-def quality(name: str) -> Table:
-    rows = []
-    for method, found in ranked(name).items():
-        row = found["unseen"]
-        rows.append(
-            [
-                method,
-                number(row["best_of"], 0),
-                percent(row["usable"], row["usable_interval"]),
-                *(percent(row[key]) for key in ("joint_accuracy", "natural", "duplicate_rate")),
-                number(row["variety"], 2),
-                number(row["worth"], 2, row["worth_interval"]),
-            ]
-        )
-    return make("Method|Drafts|Usable|Joint|Natural|Duplicates|Variety|Worth", rows)
-
-
-def papers_measures(name: str) -> Table:
-    rows = []
-    for method, found in ranked(name).items():
-        seen, unseen = found["seen"], found["unseen"]
-        rows.append(
-            [
-                method,
-                accuracy(seen),
-                accuracy(unseen),
-                percent(gap(seen["accuracy"], unseen["accuracy"])),
-                number(unseen["corpus_perplexity"], 0),
-                number(unseen["dist3"], 2),
-                number(unseen["mean_words"]),
-                *(["\N{EN DASH}"] * 2 if method in UNTIMED else costs(unseen)),
-            ]
-        )
-    return make("Method|Seen|Unseen|Gap|PPL|Dist-3|Words|Training, s|ms a text", rows)
-
-
-for run, name in {"yelp-acd-0": "yelp", "yelp-modern": "modern"}.items():
-    TABLES[f"{name}_quality"] = partial(quality, run)
-    TABLES[f"{name}_accuracy"] = partial(papers_measures, run)
-
-
-@table
-def latent_hold_out() -> Table:
-    rows = [
-        [
-            method,
-            *(accuracy(both[side]) for side in ("seen", "unseen")),
-            *(percent(both[side]["joint_accuracy"]) for side in ("seen", "unseen")),
-        ]
-        for method, both in sides("yelp-hold-out-latent").items()
-    ]
-    return make("Method|Seen|Unseen|Joint, seen|Joint, unseen", rows)
-
-
-@table
-def junk() -> Table:
-    found: dict[str, dict[str, str]] = {}
-    for line in lines("junk"):
-        found.setdefault(line["kind"], {})[line["data"]] = percent(line["natural"], digits=0)
-    rows = [[kind, *shares.values()] for kind, shares in found.items()]
-    return make("|".join(["Texts", *found["real text"]]), rows)
-
-
 def ratings(name: str) -> dict[str, dict]:
     return {r["method"]: r for r in read(name)["ratings"]["rows"] if r["side"] == "unseen"}
 
 
+def kept(rated: dict) -> str:
+    return percent(rated["natural_and_right"], rated["natural_and_right_interval"])
+
+
 @table
-def fluent() -> Table:
+def every_method() -> Table:
+    found = ranked("yelp-acd-0") | {"ctrl on SmolLM2": sides("yelp-modern")["ctrl"]}
     rows = []
-    for data, name in FLUENT_RUNS.items():
-        for method in ("real-text", "fluent", "compose"):
-            row, rated = sides(name)[method]["unseen"], ratings(name)[method]
-            rows.append(
-                [
-                    data * (method == "real-text"),
-                    method,
-                    percent(rated["natural_and_right"], rated["natural_and_right_interval"]),
-                    *(percent(row[key]) for key in ("usable", "accuracy", "duplicate_rate")),
-                    *(number(row[key], 2) for key in ("variety", "dist3")),
-                    number(row["worth"], 2, row["worth_interval"]),
-                ]
-            )
-    return make("Data|Writer|Kept|Usable|Accuracy|Duplicates|Variety|Dist-3|Worth", rows, 2)
-
-
-@table
-def fluent_ablation() -> Table:
-    found = {"fluent": sides("fluent-yelp")["fluent"], **sides("fluent-ablation")}
-    rows = [
-        [
-            method,
-            percent(row["usable"], row["usable_interval"]),
-            *(percent(row[key]) for key in ("joint_accuracy", "natural")),
-            *(number(row[key], 2) for key in ("variety", "worth")),
-            costs(row)[1],
-        ]
-        for method, row in ((method, both["unseen"]) for method, both in found.items())
-    ]
-    return make("Row|Usable|Joint|Natural|Variety|Worth|ms a text", rows)
-
-
-@table
-def blind_reading() -> Table:
-    keys = ("natural", "natural_by_scorer")
-    rows = [
-        [data * (not i), method, str(r["texts"]), *(percent(r[key], digits=0) for key in keys)]
-        for data, name in SHEETS.items()
-        for i, (method, r) in enumerate(ratings(name).items())
-    ]
-    return make("Sheet|Writer|Texts|Natural, by the reader|By the scorer", rows, 2)
+    for method, both in found.items():
+        seen, unseen = both["seen"], both["unseen"]
+        rows.append(
+            [
+                method,
+                percent(unseen["usable"], unseen["usable_interval"]),
+                percent(unseen["natural"]),
+                number(unseen["worth"], 2),
+                percent(seen["accuracy"]),
+                percent(unseen["accuracy"]),
+                number(unseen["corpus_perplexity"], 0),
+            ]
+        )
+    return make("Method|Usable|Natural|Worth|Seen|Unseen|PPL", rows)
 
 
 @table
 def yelp_kept() -> Table:
-    rows = [
-        [method, percent(r["natural_and_right"], r["natural_and_right_interval"])]
-        for method, r in ratings("yelp-acd-0").items()
-    ]
-    return make("Method|Kept", rows)
+    found = ratings("yelp-acd-0")
+    return make("|".join(found), [[kept(rated) for rated in found.values()]], 0)
 
 
 @table
-def agreement() -> Table:
-    found = {data: read(name)["ratings"]["agreement"][0] for data, name in SHEETS.items()}
-    rows = [
-        [data, str(r["texts"]), percent(r["with_judge"], digits=0), number(r["kappa"], 2)]
-        for data, r in found.items()
-    ]
-    return make("Sheet|Texts|Agreement|Cohen's \N{GREEK SMALL LETTER KAPPA}", rows)
+def fluent() -> Table:
+    def figures(row: dict) -> list[str]:
+        return [
+            *(percent(row[key]) for key in ("usable", "accuracy")),
+            *(number(row[key], 2) for key in ("variety", "worth")),
+        ]
+
+    rows = []
+    for data, name in FLUENT_RUNS.items():
+        for method in ("real-text", "fluent", "compose"):
+            row, rated = sides(name)[method]["unseen"], ratings(name)[method]
+            rows.append([data * (method == "real-text"), method, kept(rated), *figures(row)])
+        if data == "Yelp":
+            row = sides("fluent-ablation")["one-draft"]["unseen"]
+            rows.append(["", "fluent, one draft", percent(None), *figures(row)])
+    return make("Data|Writer|Kept|Usable|Accuracy|Variety|Worth", rows, 2)
+
+
+@table
+def junk() -> Table:
+    found: dict[str, dict[str, float]] = {}
+    for line in lines("junk"):
+        found.setdefault(line["data"], {})[line["kind"]] = line["natural"]
+    rows = []
+    for data, shares in found.items():
+        shown = [shares.pop(kind) for kind in JUNK_SHOWN]
+        rows.append([data, *(percent(one, digits=0) for one in (*shown, max(shares.values())))])
+    header = ["Data", *map(str.capitalize, JUNK_SHOWN), "Other junk, at most"]
+    return make("|".join(header), rows)
 
 
 def estimate(row: dict) -> Estimate:
@@ -276,30 +202,22 @@ def papers_set_up() -> Table:
     rows = [
         [
             method,
-            number(both["unseen"]["best_of"], 0),
             *(accuracy(both[side]) for side in ("seen", "unseen")),
             *(number(both[side]["perplexity"], 0) for side in ("seen", "unseen")),
         ]
         for method, both in sides("yelp-paper").items()
     ]
-    return make("Method|Drafts|Seen|Unseen|PPL, seen|PPL, unseen", [PUBLISHED_DCG, *rows])
+    faster = sides("yelp-paper-faster-rate")["dcg"]
+    accuracies = (accuracy(faster[side]) for side in ("seen", "unseen"))
+    rows.append(["dcg, faster rate", *accuracies, *[number(None)] * 2])
+    return make("Method|Seen|Unseen|PPL, seen|PPL, unseen", [PUBLISHED_DCG, *rows])
 
 
 @table
-def meta_tuning() -> Table:
-    tried: dict[str, list[dict]] = {}
-    for base in PLANS:
-        for line in (line for line in lines("meta-tuning") if line["base"] == base):
-            tried.setdefault(line["method"], []).append(line)
-    rows = [
-        [
-            method,
-            ", ".join(f"{name}={json.dumps(value)}" for name, value in best(found).items()),
-            ", ".join(percent(line["usable"], digits=0) for line in found),
-        ]
-        for method, found in tried.items()
-    ]
-    return make("Method|Chosen|Usable, by candidate", rows, 2)
+def authors_texts() -> Table:
+    found = read("yelp-paper-authors-texts")
+    row = [str(found["texts"]), accuracy(found), number(found["perplexity"], 0)]
+    return make("Texts|Accuracy|PPL", [row], 0)
 
 
 def trial_runs(method: str, side: str) -> dict[tuple[str, int], dict]:
@@ -337,123 +255,31 @@ def meta_trial() -> Table:
 
 
 @table
-def meta_ablation() -> Table:
-    found, rows = read("meta-ablation"), []
-    differences = {
-        (c["method"], c["versus"]): percent(c["difference"], c["interval"])
-        for c in found["comparisons"]
-        if c["side"] == "unseen"
-    }
-    for method, both in sides("meta-ablation").items():
-        runs = [r for r in found["per_run"] if (r["method"], r["side"]) == (method, "unseen")]
-        rows.append(
-            [
-                method,
-                accuracy(both["seen"]),
-                accuracy(both["unseen"]),
-                ", ".join(percent(run["accuracy"]) for run in runs),
-                *(differences.get((method, base), "") for base in ("ctrl", "meta-ctrl")),
-            ]
-        )
-    return make("Row|Seen|Unseen|Unseen by seed|Against ctrl|Against meta-ctrl", rows)
-
-
-@table
 def compose_against_ctrl() -> Table:
-    rows = []
-    for split, names in COMPOSE_RUNS.items():
-        found = sides(*names)
-        for method in ("compose", "ctrl", "nearest-seen", "real-text"):
-            seen, unseen = found[method]["seen"], found[method]["unseen"]
-            rows.append(
-                [
-                    split * (method == "compose"),
-                    method,
-                    percent(seen["accuracy"]),
-                    accuracy(unseen),
-                    percent(unseen["joint_accuracy"]),
-                ]
-            )
-    return make("Split|Method|Seen|Unseen|Joint", rows, 2)
-
-
-@table
-def compose_quality() -> Table:
-    rows = []
-    for split, names in COMPOSE_RUNS.items():
-        found = sides(*names)
-        for side in ("unseen", "seen"):
-            ours, real = found["compose"][side], found["real-text"][side]
-            ratios = (ours[k] / real[k] for k in ("corpus_perplexity", "dist3", "mean_words"))
-            rows.append(
-                [
-                    split * (side == "unseen"),
-                    side,
-                    *(number(ratio, 2) for ratio in ratios),
-                    percent(ours["copy_rate"]),
-                ]
-            )
-    return make("Split|Side|PPL|Dist-3|Words|Copy, %", rows, 2)
-
-
-@table
-def decoding_cost() -> Table:
+    methods = ("compose", "ctrl", "nearest-seen", "real-text")
     rows = [
-        [r["data"], str(r["bare"]), str(r["compose"]), number(r["bare"] / r["compose"], 2)]
-        for r in lines("decoding")
+        [split, *(percent(sides(*names)[method]["unseen"]["accuracy"]) for method in methods)]
+        for split, names in COMPOSE_RUNS.items()
     ]
-    return make("Trained on|Bare, tokens/s|compose, tokens/s|Cost", rows)
-
-
-@table
-def ablation() -> Table:
-    rows = [
-        [
-            r["row"] + " (Few-Shot)" * (r["protocol"] != "acd"),
-            percent(r["accuracy"]),
-            percent(r["joint_accuracy"]),
-            number(r["corpus_perplexity"], 0),
-            number(r["dist3"], 2),
-        ]
-        for r in lines("ablation")
-    ]
-    return make("Variant|Unseen|Joint|PPL|Dist-3", rows)
+    return make("|".join(["Split", *methods]), rows)
 
 
 @table
 def filling() -> Table:
-    found = lines("fill")
-    rows = [[r["data"], r["writer"], number(r["worth"], 2, r["worth_interval"])] for r in found]
-    return make("Data|Writer|Worth", rows, 2)
-
-
-@table
-def filling_read() -> Table:
-    rows = [
-        [
-            *(r["data"], r["writer"], str(r["texts"])),
-            *(percent(r[key] / r["texts"], digits=0) for key in ("natural", "right", "kept")),
-        ]
-        for r in lines("fill-reading")
-    ]
-    return make("Data|Writer|Texts|Natural|Rightly labelled|Kept", rows, 2)
-
-
-@table
-def fluent_worth() -> Table:
-    found = lines("fluent-worth")
-    return make(
-        "Texts|Worth", [[r["texts"], number(r["worth"], 2, r["worth_interval"])] for r in found]
+    worths, readings = (
+        {(r["data"], r["writer"]): r for r in lines(name)} for name in ("fill", "fill-reading")
     )
-
-
-@table
-def duplicates() -> Table:
-    rows = [
-        [r["data"], f"{r['rows']:,}", number(r["tenth"], 2), number(r["all"], 2)]
-        for r in lines("duplicates")
-    ]
-    return make("Data|Rows|A tenth of them, s|All of them, s", rows)
+    rows = []
+    for key in sorted(readings | worths, key=lambda key: key[0], reverse=True):
+        worth, reading = worths.get(key, {}), readings.get(key)
+        rows.append(
+            [
+                *key,
+                number(worth.get("worth"), 2, worth.get("worth_interval")),
+                f"{reading['kept']} of {reading['texts']}" if reading else number(None),
+            ]
+        )
+    return make("Data|Writer|Worth|Kept", rows, 2)
 
 
 @table
@@ -462,10 +288,7 @@ def speed() -> Table:
     rows = [
         [
             key,
-            *(
-                f"{path[who]['rate']:.1f} {path['unit']} ({path[who]['share']:.0%})"
-                for who in ("baseline", "mctg")
-            ),
+            *(f"{path[who]['rate']:.1f} {path['unit']}" for who in ("baseline", "mctg")),
             f"{found['ratios'][key]:.1f}\N{MULTIPLICATION SIGN}",
         ]
         for key, path in found["paths"].items()
@@ -479,29 +302,25 @@ def peers() -> Table:
     for processor, name in PROCESSORS.items():
         for i, found in enumerate(read(name)["decoding"]):
             rates = found["tokens_per_second"]
-            others = [rates.get(who) for who in ("ctranslate2", "generate")]
             rows.append(
                 [
                     processor * (not i),
                     found["model"].partition("/")[2],
                     found["precision"],
-                    *(number(rate, 0) for rate in (rates["mctg"], *others)),
-                    *(number(rate and rates["mctg"] / rate, 2) for rate in others),
-                    number(found["first_call_seconds"]),
+                    *(number(rates.get(who), 0) for who in ("mctg", "ctranslate2", "generate")),
                 ]
             )
-    ratios = "\N{DIVISION SIGN} CTranslate2|\N{DIVISION SIGN} generate"
-    header = f"Processor|Model|Precision|mctg|CTranslate2|generate|{ratios}|First call, s"
-    return make(header, rows, 3)
+    return make("Processor|Model|Precision|mctg|CTranslate2|generate", rows, 3)
 
 
 @table
 def precision() -> Table:
-    rows = [
-        [r["model"].partition("/")[2], r["precision"], number(r["kl"], 4), number(r["perplexity"])]
-        for r in lines("precision")
-    ]
-    return make("Model|Precision|KL from float32|Perplexity", rows, 2)
+    found: dict[str, dict[str, str]] = {}
+    for line in lines("precision"):
+        model = line["model"].partition("/")[2]
+        found.setdefault(model, {})[line["precision"]] = number(line["perplexity"])
+    rows = [[model, *perplexities.values()] for model, perplexities in found.items()]
+    return make("|".join(["Model", *found["distilgpt2"]]), rows)
 
 
 @table
