@@ -11,6 +11,7 @@ import torch
 
 import mctg
 from mctg.lm.backbone import Backbone
+from mctg.lm.cpu import kernels
 
 if __name__ == "__main__":
     data, name, *precisions = sys.argv[1:]
@@ -29,7 +30,7 @@ if __name__ == "__main__":
         found = exact if precision == "float32" else log_probabilities(precision)
         kl = (exact.exp() * (exact - found)).sum(1).mean().item()
         perplexity = torch.nn.functional.nll_loss(found, targets).exp().item()
-        if precision == "int8" and not int8.HAS_VNNI:
+        if precision == "int8" and not kernels.HAS_VNNI:
             precision = "int8 without VNNI"
         line = {"kl": round(kl, 5), "perplexity": round(perplexity, 2)}
         print(json.dumps({"model": name, "precision": precision, **line}), flush=True)

@@ -93,6 +93,7 @@ def tiny(models):
         "natural.max_positions": 1000,
         "natural.max_updates": 2,
         "natural.enabled": False,
+        "duplicates.enabled": False,
         "worth.enabled": False,
     }
 
@@ -113,7 +114,7 @@ def untrained(tiny):
 def bench(table, tiny, untrained, tmp_path):
     def run(methods="ctrl", data=table, options=None, **arguments):
         arguments = {"out": tmp_path / "run", "max_splits": 1} | arguments
-        base = (untrained if methods == "real-text" else tiny) | {"duplicates.enabled": False}
+        base = untrained if methods == "real-text" else tiny
         return mctg.bench(data, methods, options=base | (options or {}), **arguments)
 
     return run

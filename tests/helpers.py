@@ -40,6 +40,11 @@ def read_with_others(path, **dialect):
         return json.load(file) if path.suffix == ".json" else list(map(json.loads, file))
 
 
+def for_fill(options):
+    """`fill` always drops duplicates, and refuses to be told otherwise."""
+    return {name: value for name, value in options.items() if name != "duplicates.enabled"}
+
+
 def flags(options):
     return [part for name, value in options.items() for part in ("-O", f"{name}={value}")]
 

@@ -9,6 +9,7 @@ import pytest
 
 import mctg
 from mctg.data.corpus import canonical
+from mctg.lm.models import ModelRef
 from mctg.scoring.judge import text_mark
 from tests.helpers import records_of, write_lines
 
@@ -16,7 +17,7 @@ from tests.helpers import records_of, write_lines
 @pytest.fixture
 def hub(models, tmp_path, monkeypatch):
     """A stand-in hub, whose models' latest revision is `hub["main"]`."""
-    state, load = {"main": "a" * 40, "loaded": set()}, mctg.lm.loading.ModelRef.load
+    state, load = {"main": "a" * 40, "loaded": set()}, ModelRef.load
 
     def from_folder(ref, *arguments, **options):
         if ref.on_hub:
@@ -24,7 +25,7 @@ def hub(models, tmp_path, monkeypatch):
             ref = type(ref)(models[Path(ref.name).name], "")
         return load(ref, *arguments, **options)
 
-    monkeypatch.setattr(mctg.lm.loading.ModelRef, "load", from_folder)
+    monkeypatch.setattr(ModelRef, "load", from_folder)
     monkeypatch.setattr(
         huggingface_hub, "hf_hub_download", lambda _, file: f"{state['main']}/{file}"
     )

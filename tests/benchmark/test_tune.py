@@ -7,7 +7,7 @@ import pytest
 
 import mctg
 from mctg.benchmark import tuning
-from mctg.scoring import jobs
+from mctg.methods import jobs
 from tests.helpers import ROOT, flags, records_of, write_lines
 
 TRIES = {"generation.top_k": [1, 50]}

@@ -8,7 +8,7 @@ import mctg
 from mctg.filling.rehearsal import Rehearsal
 from mctg.scoring.contract import Scorer
 from mctg.scoring.judge import text_mark
-from tests.helpers import read_lines, records_of, write_lines
+from tests.helpers import for_fill, read_lines, records_of, write_lines
 
 MARK = "Synthetic"
 
@@ -84,7 +84,9 @@ def test_a_rehearsal_hides_real_rows(merged):
 
 def test_no_prompt_shows_one_as_real(merged, tiny, untrained, api):
     endpoint = {"endpoint": api.url, "endpoint_model": "m", "backbone": tiny["backbone"]}
-    prompt = mctg.fill(merged, 20, options=untrained | endpoint, dry_run=True).estimate["prompt"]
+    prompt = mctg.fill(merged, 20, options=for_fill(untrained) | endpoint, dry_run=True).estimate[
+        "prompt"
+    ]
     mctg.train(merged, "in-context", options=endpoint).generate()
     assert api.calls and MARK not in prompt + str(api.calls)
 

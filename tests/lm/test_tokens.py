@@ -10,6 +10,7 @@ import mctg
 from mctg.benchmark.conformance import save_tiny_model
 from mctg.lm.backbone import Backbone
 from mctg.methods import recipe
+from mctg.scoring import perplexity
 from mctg.scoring.perplexity import likelihoods
 
 DOCUMENT = "<|endoftext|>"
@@ -94,7 +95,7 @@ def test_results_that_began_with_the_wrong_token_are_redone(
         return [job["job"] for job in found.plan[:7]]
 
     right = names(backbone=smol), names(**{"perplexity.model": smol})
-    for module in (recipe, scorer):
+    for module in (recipe, perplexity):
         monkeypatch.setattr(module, "corrected_tokens", lambda ref: None)
     wrong = names(backbone=smol), names(**{"perplexity.model": smol})
     redone = [[a.split("-")[0] for a, b in zip(*pair) if a != b] for pair in zip(right, wrong)]

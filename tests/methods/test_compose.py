@@ -12,7 +12,7 @@ from mctg.methods.compose import attribution, steering
 from mctg.methods.compose.head import centring
 from mctg.methods.compose.states import States, read_states
 from mctg.methods.compose.steering import UsualSurprise
-from mctg.methods.guide import Guide, log_chances
+from mctg.methods.draft_classifier import Guide, log_chances
 from mctg.protocols.space import attribute_matrix
 from mctg.scoring.perplexity import likelihoods
 
@@ -154,11 +154,11 @@ def test_guidance_grows_over_the_ramp(generator):
 
 
 def test_the_states_that_are_stored_are_bounded_and_cover_every_cell(build, corpus, monkeypatch):
-    from mctg.methods.compose import states
+    from mctg.methods.compose import method
     from mctg.training.loop import Session
 
-    read, stored = states.read_states, []
-    monkeypatch.setattr(states, "read_states", lambda *a: stored.append(read(*a)) or stored[-1])
+    read, stored = method.read_states, []
+    monkeypatch.setattr(method, "read_states", lambda *a: stored.append(read(*a)) or stored[-1])
     lopsided = replace(
         corpus,
         **{

@@ -73,7 +73,7 @@ def test_drafts_make_a_plug_in_that_guesses_right(plug_ins, marked, plain):
 
 
 def test_a_copy_or_a_blank_loses_to_a_wrong_text(recipe, marked):
-    found = DraftFilter.fit(recipe("ctrl").reader(), marked, "cpu")
+    found = DraftFilter.fit(recipe("ctrl").filter_model(), marked, "cpu")
     cell = marked.combinations[0]
     wrong = "so awful awful awful" if cell[0] == "positive" else "so great great great"
     copy, blank, new = found.scores([marked.texts[0].upper(), "", wrong], [cell] * 3)

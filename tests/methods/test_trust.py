@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import mctg
-from tests.helpers import flags
+from tests.helpers import flags, for_fill
 
 PLUG_IN = """
 from pathlib import Path
@@ -90,7 +90,9 @@ def test_a_named_endpoint_takes_the_place_of_the_stored_one(
     mctg.train(table, "in-context", options=sizes | stored, out=tmp_path / "g")
     named = flags({"endpoint": api.url, "endpoint_model": "named"})
     assert cli(*commands[0], tmp_path / "g", *named).status == 0
-    ran = cli(*commands[2], tmp_path / "g", *named, *flags(untrained), "--max-requests", 1)
+    ran = cli(
+        *commands[2], tmp_path / "g", *named, *flags(for_fill(untrained)), "--max-requests", 1
+    )
     assert ran.status == 0 and {body["model"] for _, body in api.calls} == {"named"}
     assert (len(api.calls), api.paths) == (13, {"/v1/chat/completions"})
 

@@ -16,7 +16,7 @@ from mctg.data.formats.source import FileOptions
 from mctg.data.reader import read_table
 from mctg.reporting import plots
 from mctg.reporting.rating_sheet import questions, read_sheet, write_sheet
-from mctg.reporting.ratings import Answer, Item, Ratings
+from mctg.reporting.rating_store import Answer, Item, Ratings
 from tests.helpers import ROOT
 from tests.reporting.helpers import NASTY
 

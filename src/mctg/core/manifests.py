@@ -47,7 +47,8 @@ def read_stored(path: Path, kind: str, schema: type[BaseModel]) -> dict[str, Any
             )
         if stamp.kind != kind:
             raise MctgError(
-                f"{path} has the field kind set to {stamp.kind}, and not to {kind}. Check the path."
+                f"{path} holds a {stamp.kind}, not a {kind}, as the field kind in it says. "
+                "Check the path."
             )
         with suppress(LookupError, TypeError, AttributeError):  # The schema names what is wrong.
             stored = upgraded(stored, path)

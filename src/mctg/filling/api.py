@@ -27,7 +27,7 @@ from mctg.filling.cells import (
     without_impossible,
 )
 from mctg.filling.checks import Checks
-from mctg.filling.output import check_not_input, new_rows, write_rows
+from mctg.filling.filled_file import check_not_input, new_rows, write_rows
 from mctg.filling.plan import FillPlan
 from mctg.filling.rehearsal import Rehearsal
 from mctg.filling.selection import collect

@@ -15,8 +15,8 @@ from mctg.lm.layers import add_adapter, tunable_layers
 from mctg.lm.models import ModelRef
 from mctg.lm.prefix import Prefix, find_layer
 from mctg.lm.sampler import Request, Step, encode_openings, sample
+from mctg.methods.draft_classifier import one_hot
 from mctg.methods.drafts import DraftPolicy
-from mctg.methods.guide import one_hot
 from mctg.training.loop import Session
 
 

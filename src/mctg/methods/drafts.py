@@ -19,7 +19,7 @@ from mctg.lm.backbone import Backbone
 from mctg.lm.models import ModelRef, SpecialTokens, load_tensors, save_tensors
 from mctg.lm.sampler import Request
 from mctg.lm.states import balanced_sample, pooled_states
-from mctg.methods.guide import Guide, folds_of, log_chances, one_hot
+from mctg.methods.draft_classifier import Guide, folds_of, log_chances, one_hot
 
 CONFIDENCE = 0.9
 _COPY_PENALTY = 100

@@ -3,7 +3,7 @@
 import os
 
 from mctg.core.errors import import_extra
-from mctg.core.listening import listen
+from mctg.core.local_server import listen
 from mctg.core.progress import log
 from mctg.core.storage import PathLike
 from mctg.methods.api import load_generator

@@ -11,7 +11,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mctg.core.errors import MctgError
-from mctg.core.listening import Listener
+from mctg.core.local_server import Listener
 from mctg.playground.page import STYLE, build_page
 from mctg.playground.service import Order, Service
 

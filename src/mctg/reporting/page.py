@@ -12,7 +12,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mctg.protocols.split import MODES
-from mctg.reporting import plots
+from mctg.reporting import headline_tables, plots, run_tables
 from mctg.reporting.results import SIDES, Results
 from mctg.reporting.run_tables import rating_tables
 from mctg.reporting.table import INTERVAL
@@ -35,8 +35,8 @@ def html(results: Results) -> str:
         results=results,
         manifest=results.manifest,
         version=version("mctg"),
-        scores=scores,
-        tables=tables,
+        headlines=headline_tables,
+        tables=run_tables,
         ratings=rating_tables(results),
         plots=plots.plots(results),
         marks=plots.marks(results),

@@ -15,7 +15,7 @@ from mctg.data.formats.source import FileOptions
 from mctg.data.reader import read_table
 from mctg.reporting.api import report
 from mctg.reporting.rating_sheet import read_sheet, write_sheet
-from mctg.reporting.ratings import Answer, Item, Ratings, draw, items_of, updating
+from mctg.reporting.rating_store import Answer, Item, Ratings, draw, items_of, updating
 from mctg.reporting.results import Results
 
 SHEET = "rating-sheet.csv"

@@ -11,7 +11,7 @@ from mctg.core.progress import log
 from mctg.data.export import write_table
 from mctg.data.labels import label_key
 from mctg.data.table import Table
-from mctg.reporting.ratings import Answer, Item
+from mctg.reporting.rating_store import Answer, Item
 
 YES, NO, UNCLEAR = "yes", "no", "unclear"
 _SYNONYMS = (

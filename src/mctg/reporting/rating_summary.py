@@ -8,7 +8,7 @@ from typing import Any
 
 from mctg.reporting.pooled_measures import Key, Run
 from mctg.reporting.rating_sheet import NO, YES
-from mctg.reporting.ratings import Item, Ratings, items_of
+from mctg.reporting.rating_store import Item, Ratings, items_of
 from mctg.scoring.agreement import Agreement, cohen, krippendorff
 from mctg.scoring.intervals import interval, mean_estimate
 from mctg.scoring.measures import ScoredText

@@ -24,7 +24,7 @@ from mctg.scoring.jobs import FitScorer, TrainJudge
 from mctg.scoring.judge import Judge, JudgeFolder, divide_for_judge, text_mark
 from mctg.scoring.measures import ScoredText, measure, variety
 from mctg.scoring.natural.scorer import LEAST_TEXTS
-from mctg.scoring.registry import ScorerRecipe
+from mctg.scoring.registry import ScorerRecipe, ScorerRef
 
 
 def judge(
@@ -117,9 +117,11 @@ def score(
     encoder_ref = ModelRef.resolve(encoder) if real and encoder else None
     against = Reference(learnt, known, known, encoder_ref, model, config.generation().max_tokens)
     columns: dict[str, Any] = {"verdict": judge.verdicts(rows) if judge else [{} for _ in rows]}
+    recipes = [ScorerRecipe(ScorerRef(name)) for name in ("perplexity", "copies", "duplicates")]
+    recipes += [ScorerRecipe.resolve("natural", config)] if real else []
     with job_store(None) as store:
-        for name in ("perplexity", "copies", "duplicates", *(["natural"] if real else [])):
-            job = FitScorer.of(name, ScorerRecipe.resolve(name, config), against)
+        for recipe in recipes:
+            job = FitScorer.of(recipe.scorer.name, recipe, against)
             columns |= job.fitted(store, device).score(Texts(rows, [()] * len(rows)))
     found = zip(rows, attributes, *columns.values())
     scored = [ScoredText(one, asked, **dict(zip(columns, values))) for one, asked, *values in found]

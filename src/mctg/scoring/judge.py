@@ -17,8 +17,8 @@ from mctg.data.corpus import Corpus, canonical
 from mctg.lm.device import pick_device
 from mctg.lm.layers import use_fast_kernels
 from mctg.lm.models import WEIGHTS, ModelRef, load_tensors, quiet_transformers, save_tensors
+from mctg.scoring import published_judge
 from mctg.scoring.measures import ScoredText, measure
-from mctg.scoring.published_judge import files, find_grid, load
 from mctg.training.classifier import Classifier, Encoder
 from mctg.training.loop import Session
 
@@ -115,8 +115,8 @@ class JudgeFolder:
 
     @classmethod
     def open(cls, path: Path) -> "JudgeFolder":
-        if not (path / MANIFEST).exists() and (grid := find_grid(path)):
-            files = [digest_files(files(path / aspect)) for aspect in grid.aspects]
+        if not (path / MANIFEST).exists() and (grid := published_judge.find_grid(path)):
+            files = [digest_files(published_judge.files(path / aspect)) for aspect in grid.aspects]
             about = {"model": "published", "fingerprint": digest(files), "held_out": None}
             return cls(path, grid, about, frozenset())
         manifest = read_manifest(path, "judge")
@@ -127,7 +127,7 @@ class JudgeFolder:
 
     def load(self, device: str) -> Judge:
         if self.about["model"] == "published":
-            return Judge(self.grid, load(self.path, self.grid, device), self.about)
+            return Judge(self.grid, published_judge.load(self.path, self.grid, device), self.about)
         stored = ModelRef(str((self.path / _ENCODER).resolve()), "")
         model = AutoModel.from_config(stored.load(AutoConfig), trust_remote_code=False)
         use_fast_kernels(model)

@@ -18,7 +18,7 @@ from python_calamine import CalamineWorkbook
 import mctg
 from mctg.data.export import ENDINGS
 from mctg.filling.cells import Cell
-from mctg.filling.output import write_rows
+from mctg.filling.filled_file import write_rows
 from tests.helpers import read_with_others, write_lines
 
 NEW = "=late, and then\nlater still"

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mctg.core.errors import MctgError
-from mctg.core.listening import listen
+from mctg.core.local_server import listen
 from mctg.core.progress import log
 from mctg.core.storage import PathLike, claimed
 from mctg.data.export import check_table_path

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from mctg.core.errors import MctgError, unknown
-from mctg.core.listening import Listener
+from mctg.core.local_server import Listener
 from mctg.core.progress import log
 from mctg.data.export import ENDINGS
 from mctg.filling.review.decisions import Decision

@@ -20,9 +20,9 @@ from mctg.methods.compose.head import AdditiveHead, ComposeSettings, centring
 from mctg.methods.compose.states import States, choose_vocabulary, read_states
 from mctg.methods.compose.steering import Parts, Steering, Terms, UsualSurprise
 from mctg.methods.contract import Method
+from mctg.methods.draft_classifier import LEAST_HELD_OUT, Guide, folds_of, log_chances
 from mctg.methods.drafts import best_of, draft_scores, text_marks
 from mctg.methods.guidance import aspect_strengths, token_kinds
-from mctg.methods.guide import LEAST_HELD_OUT, Guide, folds_of, log_chances
 from mctg.training.loop import Session, Stats, minimise
 
 _REQUESTS_AT_ONCE = 4096

@@ -17,8 +17,8 @@ from mctg.lm.states import joined
 from mctg.methods.compose.attribution import Attribution
 from mctg.methods.compose.head import AdditiveHead, ComposeSettings, centring
 from mctg.methods.compose.states import States
+from mctg.methods.draft_classifier import log_chances
 from mctg.methods.guidance import guide_within_kinds
-from mctg.methods.guide import log_chances
 
 _CANDIDATES = 200
 _FLOATS_AT_ONCE = 2**25
