@@ -13,9 +13,9 @@ import mctg
 from mctg.chat.client import Reply
 from mctg.chat.replies import texts_in
 from mctg.data.similarity import varied_first
-from mctg.filling.api import language_warning
 from mctg.filling.checks import Checks
-from mctg.filling.note import FillNote
+from mctg.filling.filled_file import FillNote
+from mctg.filling.plan import language_warning
 from mctg.filling.writers import Writer
 from mctg.lm.models import ModelRef
 from mctg.training.classifier import Classifier

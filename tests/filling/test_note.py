@@ -4,7 +4,7 @@ import pytest
 
 import mctg
 from mctg.core.storage import FORMAT_VERSION
-from mctg.filling.note import FillNote, Spare
+from mctg.filling.filled_file import FillNote, Spare
 
 
 def note(data=None):

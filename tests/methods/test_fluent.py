@@ -6,9 +6,8 @@ import torch
 
 import mctg
 from mctg.lm.sampler import Request
-from mctg.methods.analogy import as_sum
 from mctg.methods.drafts import DraftPolicy
-from mctg.methods.fluent import Repetition
+from mctg.methods.fluent import Repetition, as_sum
 from mctg.methods.generator import fit_generator
 from mctg.training.loop import Session
 

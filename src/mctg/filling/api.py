@@ -4,9 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from unicodedata import east_asian_width
-
-from transformers import AutoTokenizer
 
 from mctg.core.config import SECTIONS, Overrides
 from mctg.core.errors import MctgError, require_at_least
@@ -15,7 +12,7 @@ from mctg.core.jobs import job_store
 from mctg.core.progress import log
 from mctg.core.storage import PathLike, check_writable, claimed, remove
 from mctg.data.corpus import Corpus
-from mctg.data.dataset import as_dataset, load
+from mctg.data.dataset import as_dataset
 from mctg.data.export import check_table_path
 from mctg.filling.cells import (
     TRIES,
@@ -28,18 +25,13 @@ from mctg.filling.cells import (
 )
 from mctg.filling.checks import Checks
 from mctg.filling.filled_file import check_not_input, new_rows, write_rows
-from mctg.filling.plan import FillPlan
+from mctg.filling.plan import FillPlan, language_warning
 from mctg.filling.rehearsal import Rehearsal
 from mctg.filling.selection import collect
 from mctg.filling.writers import ChatWriter, LocalWriter
-from mctg.lm.models import ModelRef
 from mctg.methods.generator import Generator
 from mctg.protocols.diagnostics import undetermined
 from mctg.scoring.registry import ScorerRecipe
-
-_MOST_TEXTS = 300
-_LIMIT = 1.4
-_LETTERS_A_WIDE_CHARACTER = 2.5
 
 
 @dataclass(frozen=True)
@@ -196,26 +188,3 @@ def _report(corpus: Corpus, grid: Grid, cells: Cells) -> list[dict[str, Any]]:
         }
         for combination, cell in cells.items()
     ]
-
-
-def language_warning(texts: Sequence[str], backbone: ModelRef) -> str | None:
-    """A tokenizer is trained on what its model reads, so it cuts any other language into scraps."""
-    tokenizer = backbone.load(AutoTokenizer)
-    english = _tokens_a_letter(tokenizer, load("sample").corpus.texts)
-    if (ratio := _tokens_a_letter(tokenizer, texts) / english) < _LIMIT:
-        return None
-    return (
-        f"{backbone.name} probably cannot write this table's language: it needs {ratio:.1f} times "
-        "as many tokens for it as for English. Name a model that knows the language with "
-        "--backbone, and an encoder that does with --judge-model."
-    )
-
-
-def _tokens_a_letter(tokenizer: Any, texts: Sequence[str]) -> float:
-    """Capitals, numbers and punctuation cost tokens in any language, so they are left out."""
-    some = " ".join(text[:500] for text in texts[:: 1 + len(texts) // _MOST_TEXTS]).lower()
-    words = "".join(c if c.isalpha() else " " for c in some).split()
-    wide = sum(east_asian_width(c) == "W" for word in words for c in word)
-    letters = sum(map(len, words)) + (_LETTERS_A_WIDE_CHARACTER - 1) * wide
-    tokens = tokenizer(" ".join(words), add_special_tokens=False, verbose=False)["input_ids"]
-    return len(tokens) / max(1, letters)

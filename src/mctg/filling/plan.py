@@ -1,14 +1,20 @@
 """What a fill will use: its writer's recipe and its checks' models, resolved before any work."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+from unicodedata import east_asian_width
+
+from transformers import AutoTokenizer
 
 from mctg.chat.client import SAMPLING
 from mctg.core.config import SECTIONS, Config, Overrides
 from mctg.core.errors import MctgError
 from mctg.core.settings import FOR_BENCH, GenerationSettings
 from mctg.core.storage import PathLike
+from mctg.data.dataset import load
 from mctg.lm.device import pick_device
 from mctg.lm.models import ModelRef
 from mctg.methods.api import load_generator
@@ -22,6 +28,10 @@ from mctg.scoring.registry import ScorerRecipe
 # A request for many rows takes longer, and has room for more examples, than one for a single text.
 # A chat model also knows more than the table does, so its texts may be less like the table's.
 _FOR_A_CHAT_MODEL = {"in-context.timeout": 600, "in-context.shots": 24, "natural.real_share": 0.97}
+
+_TOKENIZED_TEXTS = 300
+_FOREIGN_RATIO = 1.4
+_LETTERS_A_WIDE_CHARACTER = 2.5
 
 
 @dataclass(frozen=True)
@@ -121,3 +131,26 @@ def _refuse_idle_settings(given: Config, recipe: Recipe, remote: bool) -> None:
         given.refuse("generation", unsent, f"An endpoint is sent {', '.join(sorted(SAMPLING))}.")
     elif issubclass(kind, InContext):
         given.refuse("", InContext.decoding_settings, "It is for an endpoint, and none is named.")
+
+
+def language_warning(texts: Sequence[str], backbone: ModelRef) -> str | None:
+    """A tokenizer is trained on what its model reads, so it cuts any other language into scraps."""
+    tokenizer = backbone.load(AutoTokenizer)
+    english = _tokens_a_letter(tokenizer, load("sample").corpus.texts)
+    if (ratio := _tokens_a_letter(tokenizer, texts) / english) < _FOREIGN_RATIO:
+        return None
+    return (
+        f"{backbone.name} probably cannot write this table's language: it needs {ratio:.1f} times "
+        "as many tokens for it as for English. Name a model that knows the language with "
+        "--backbone, and an encoder that does with --judge-model."
+    )
+
+
+def _tokens_a_letter(tokenizer: Any, texts: Sequence[str]) -> float:
+    """Capitals, numbers and punctuation cost tokens in any language, so they are left out."""
+    some = " ".join(text[:500] for text in texts[:: 1 + len(texts) // _TOKENIZED_TEXTS]).lower()
+    words = "".join(c if c.isalpha() else " " for c in some).split()
+    wide = sum(east_asian_width(c) == "W" for word in words for c in word)
+    letters = sum(map(len, words)) + (_LETTERS_A_WIDE_CHARACTER - 1) * wide
+    tokens = tokenizer(" ".join(words), add_special_tokens=False, verbose=False)["input_ids"]
+    return len(tokens) / max(1, letters)

@@ -13,7 +13,7 @@ unreliable for a combination that it never saw, so there log p is a signed sum o
 import math
 import random
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import chain
@@ -22,17 +22,17 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from pydantic import Field, NonNegativeFloat
+from scipy.optimize import linprog
 from torch import Tensor
 from torch.nn import functional
 
-from mctg.core.grid import Combination, nearest
+from mctg.core.grid import Combination, distance, nearest
 from mctg.core.settings import GenerationSettings
 from mctg.data.corpus import Corpus
 from mctg.lm.batches import Tokens
 from mctg.lm.prefix import Prefix
 from mctg.lm.sampler import Request, Step, sample, top_k
 from mctg.lm.stream import Stream
-from mctg.methods.analogy import Weights, as_sum
 from mctg.methods.drafts import DraftPolicy
 from mctg.methods.guidance import aspect_strengths, guide_within_kinds, token_kinds
 from mctg.methods.joint import JointMethod
@@ -48,6 +48,11 @@ _PART = "\N{REPLACEMENT CHARACTER}"  # What a part of a character decodes to.
 
 _COMMON_TOKENS = 12
 _REAL_SHARE = 0.8
+
+Weights = dict[Combination, float]
+
+_NEAREST = 64
+_REUSED_COST = 0.01
 
 
 class FluentSettings(JointSettings):
@@ -282,3 +287,35 @@ class Repetition:
 
     def excessive(self, text: Tokens) -> bool:
         return self.share(text) > self.limit
+
+
+def as_sum(
+    asked: Combination,
+    seen: Sequence[Combination],
+    rng: random.Random,
+    reuse: Collection[Combination] = (),
+) -> Weights | None:
+    """Small weights on few `seen` combinations whose attributes add up to those of `asked`, or
+    None if there are none. Near combinations are preferred, and those in `reuse` most of all.
+
+    (hotels, confirm) = (hotels, offer) + (events, confirm) - (events, offer), because both sides
+    have the same attributes once those of opposite sign cancel.
+    """
+    costs = {
+        cell: (_REUSED_COST if cell in reuse else 1) * (1 + distance(asked, cell) + rng.random())
+        for cell in seen
+    }
+    ranked = sorted(costs, key=costs.__getitem__)
+    return _solve(asked, ranked[:_NEAREST], costs) or _solve(asked, ranked, costs)
+
+
+def _solve(asked: Combination, cells: Sequence[Combination], costs: Weights) -> Weights | None:
+    """Minimise the sum of cost * |weight|, as a linear programme in each weight's two signs."""
+    attributes = sorted({pair for cell in [asked, *cells] for pair in enumerate(cell)})
+    has = np.array([[cell[i] == name for cell in [asked, *cells]] for i, name in attributes], float)
+    both_signs = np.hstack([has[:, 1:], -has[:, 1:]])
+    found = linprog(2 * [costs[cell] for cell in cells], A_eq=both_signs, b_eq=has[:, 0])
+    if not found.success:
+        return None
+    weights = np.subtract(*found.x.reshape(2, -1)).round(6).tolist()
+    return {cell: weight for cell, weight in zip(cells, weights) if weight}

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from mctg.core.errors import MctgError
 from mctg.core.grid import Combination, Grid, match_name
-from mctg.core.schemas import first_fault
+from mctg.core.manifests import first_fault
 
 MODES = {"original": "Original", "hold-out": "Hold-Out", "acd": "ACD", "few-shot": "Few-Shot"}
 PROTOCOLS = tuple(MODES)

@@ -11,9 +11,8 @@ from mctg.core.progress import log
 from mctg.data.export import write_table
 from mctg.data.labels import label_key
 from mctg.data.table import Table
-from mctg.reporting.rating_store import Answer, Item
+from mctg.reporting.rating_store import NO, UNCLEAR, YES, Answer, Item
 
-YES, NO, UNCLEAR = "yes", "no", "unclear"
 _SYNONYMS = (
     (YES, "y", "true", "t", "1"),
     (NO, "n", "false", "f", "0"),

@@ -19,8 +19,7 @@ from mctg.reporting.pooled_measures import (
     plug_in_measures,
     quality,
 )
-from mctg.reporting.rating_store import Ratings
-from mctg.reporting.rating_summary import summarise_ratings
+from mctg.reporting.rating_store import Ratings, summarise_ratings
 from mctg.scoring import intervals
 from mctg.scoring.intervals import Estimate, Interval, RunKey
 from mctg.scoring.measures import ScoredText, dist3, gap, measure, whole_mean

@@ -1,7 +1,7 @@
 import pytest
 
 from mctg.data.export import write_table
-from mctg.filling.note import FillNote, Spare
+from mctg.filling.filled_file import FillNote, Spare
 from tests.filling.review.helpers import REAL, SPARE, WRITTEN
 from tests.helpers import write_lines
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from mctg.core.errors import MctgError
 from mctg.core.progress import log
 from mctg.data.columns import MAX_TEXT_CHARACTERS
-from mctg.filling.note import Sidecar
+from mctg.filling.filled_file import Sidecar
 from mctg.filling.review.rows import FilledFile
 
 Action = Literal["keep", "reject", "edit", "replace"]

@@ -17,7 +17,7 @@ from mctg.data.formats.source import FileOptions
 from mctg.data.labels import attribute_key
 from mctg.data.reader import read_table
 from mctg.data.table import Table
-from mctg.filling.note import FillNote
+from mctg.filling.filled_file import FillNote
 
 _CELLS_SHOWN = 4
 _TEXTS_SHOWN = 2

@@ -7,7 +7,7 @@ from typing import Any
 from mctg.core.errors import MctgError
 from mctg.data.dataset import Dataset
 from mctg.data.export import ENDINGS
-from mctg.filling.note import FillNote
+from mctg.filling.filled_file import FillNote
 from mctg.filling.review.decisions import Action, Decisions, History
 from mctg.filling.review.rows import FilledFile, RealTable
 
