@@ -21,7 +21,7 @@ speed: .venv/.speed
 # The tests again, with the oldest release of each dependency that pyproject.toml allows.
 floors:
 	$(PYTHON) -m venv --clear .venv/floors
-	sed -nE 's/.*"([a-z0-9-]+)>=([0-9.]+)[",].*/\1==\2/p' pyproject.toml > .venv/floors/pins.txt
+	sed -nE 's/.*"([a-z0-9-]+)(\[.*\])?>=([0-9.]+)[",].*/\1==\3/p' pyproject.toml > .venv/floors/pins.txt
 	.venv/floors/bin/pip install --quiet --constraint .venv/floors/pins.txt --editable ".[dev]"
 	.venv/floors/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 

@@ -1,6 +1,8 @@
-"""A mock of an OpenAI-compatible server."""
+"""A mock of a chat model's server."""
 
 import json
+import random
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 
 
@@ -12,6 +14,7 @@ class Api(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.calls.append((self.headers["Authorization"], body))
         self.server.paths.add(self.path)
+        self.server.headers.append(dict(self.headers))
         if (answer := self.server.answer(body)) is None:
             self.server.released.wait(10)
             return
@@ -20,7 +23,8 @@ class Api(BaseHTTPRequestHandler):
         for header in [("Content-Type", "application/json"), *headers]:
             self.send_header(*header)
         self.end_headers()
-        self.wfile.write(json.dumps(reply).encode())
+        with suppress(ConnectionError):  # The client may have given up.
+            self.wfile.write(json.dumps(reply).encode())
 
     def log_message(self, *_):
         pass
@@ -29,4 +33,15 @@ class Api(BaseHTTPRequestHandler):
 def completion(content, finish_reason="stop", **message):
     message = {"role": "assistant", "content": content, **message}
     usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
-    return {"choices": [{"message": message, "finish_reason": finish_reason}], "usage": usage}
+    choices = [{"message": message, "finish_reason": finish_reason}]
+    return {"model": "served-1", "choices": choices, "usage": usage}
+
+
+def prompt_of(body):
+    return body["messages"][0]["content"]
+
+
+def made_up(seed, count=5):
+    rng = random.Random(seed)
+    words = ["".join(rng.choices("abcdefghijklmnop", k=5)) for _ in range(4 * count)]
+    return [" ".join(words[i::count]) for i in range(count)]

@@ -125,6 +125,7 @@ def api(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Api) as server:
         server.key, server.url = "not-a-real-key-1234", f"http://127.0.0.1:{server.server_port}/v1"
         server.calls, server.paths, server.released = [], set(), threading.Event()
+        server.headers = []
         server.answer = lambda body: f" reply {body['seed']} "
         monkeypatch.setenv("OPENAI_API_KEY", server.key)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

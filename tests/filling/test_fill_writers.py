@@ -6,12 +6,11 @@ import random
 import re
 import threading
 import time
+from unittest.mock import ANY
 
 import pytest
 
 import mctg
-from mctg.chat.client import Reply
-from mctg.chat.replies import texts_in
 from mctg.data.similarity import varied_first
 from mctg.filling.checks import Checks
 from mctg.filling.filled_file import FillNote
@@ -19,20 +18,10 @@ from mctg.filling.plan import language_warning
 from mctg.filling.writers import Writer
 from mctg.lm.models import ModelRef
 from mctg.training.classifier import Classifier
-from tests.api import completion
+from tests.api import completion, made_up, prompt_of
 from tests.helpers import flags, records_of, write_lines
 
 HOLE = {"sentiment": "negative", "topic": "hotels", "tense": "past"}
-
-
-def made_up(seed, count=5):
-    rng = random.Random(seed)
-    words = ["".join(rng.choices("abcdefghijklmnop", k=5)) for _ in range(4 * count)]
-    return [" ".join(words[i::count]) for i in range(count)]
-
-
-def prompt_of(body):
-    return body["messages"][0]["content"]
 
 
 @pytest.fixture
@@ -63,32 +52,6 @@ def ask(table, remote):
     return run
 
 
-@pytest.mark.parametrize(
-    ("content", "cut_off", "texts"),
-    [
-        ('["One.", "Two."]', False, ["One.", "Two."]),
-        ('Sure:\n```json\n{"rows": [{"text": "One."}]}\n```', False, ["One."]),
-        ('["One.", "Two is cut', True, ["One."]),
-        ('Here they are:\n1. "One."\n2) Two.\n3. Three is cut', True, ["One.", "Two."]),
-        ("\u201cThe bed was hard.\u201d", False, ["The bed was hard."]),
-        ('"Yes," she said, "now."', False, ['"Yes," she said, "now."']),
-        ("The bed was", True, []),
-        ("I'm sorry, but I can't help with that.", False, []),
-        ("I can't help loving this place.", False, ["I can't help loving this place."]),
-        ("[]", False, []),
-        ('"act": "ask",\n"text": "One?",\n"act": "ask",\n"text": "Two?"', False, ["One?", "Two?"]),
-        ('[\n  "One."\n  "Two."\n]', False, ["One.", "Two."]),
-        ('["At **8:30**, in **Oslo**.", "f**k, 2**3"]', False, ["At 8:30, in Oslo.", "f**k, 2**3"]),
-    ],
-)
-def test_a_reply_gives_its_whole_texts_and_nothing_else(content, cut_off, texts):
-    assert texts_in(Reply(content, cut_off, None)) == texts
-
-
-def test_bold_stays_for_a_table_that_has_it():
-    assert texts_in(Reply("It is **here**.", False, None), bold=True) == ["It is **here**."]
-
-
 def test_bad_replies_are_dropped_and_no_key_is_kept(api, table, remote, cli, unchecked, tmp_path):
     bad = [
         (200, completion(None)),
@@ -109,7 +72,7 @@ def test_bad_replies_are_dropped_and_no_key_is_kept(api, table, remote, cli, unc
     clean = {text for _, body in api.calls for text in made_up(body["seed"])}
     spares = {spare.text for spare in FillNote.read(out).spares}
     assert len(texts) == 60 and (texts | spares) - clean == {"One plain text."}
-    assert ran.json["usage"]["requests"] == len(api.calls) - 1
+    assert ran.json["usage"]["requests"] == len(api.calls)
     assert api.key not in ran.out + ran.err + "".join(p.read_text() for p in tmp_path.iterdir())
     assert FillNote.read(out).table(out) == table
 
@@ -146,7 +109,8 @@ def test_a_cap_stops_the_requests_and_a_higher_one_goes_on(api, ask, unchecked, 
     out = tmp_path / "new.csv"
     capped = ask(out=out, max_requests=3)
     assert (len(api.calls), len(capped.rows), capped.capped) == (3, 15, True)
-    assert capped.usage == {"requests": 3, "tokens": 330}
+    assert capped.usage == {
+ "requests": 3, "tokens": 330, "input_tokens": 300, "output_tokens": 30, "price": None, "models": ["served-1"], "parameters": ANY, "failed": {},}
     whole = ask(out=out, overwrite=True)
     assert len(whole.rows) == 40 and len({b["seed"] for _, b in api.calls}) == len(api.calls)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new.csv", "new.csv.fill.json"]
@@ -204,7 +168,7 @@ def test_a_saved_generator_or_a_plug_in_can_write(table, tiny, unchecked, tmp_pa
     for arguments, message in (
         ({"new": {"topic": {"trains": ""}}}, "cannot write negative/trains"),
         ({"rehearse": True}, "has trained on"),
-        ({"max_requests": 1}, "limit an endpoint"),
+        ({"max_requests": 1}, "limit a chat model"),
     ):
         with pytest.raises(mctg.MctgError, match=message):
             mctg.fill(table, 20, method=tmp_path / "saved", options=tiny, **arguments)
@@ -314,3 +278,73 @@ def test_a_saved_generator_refuses_other_training_settings(table, tiny):
 def test_an_option_of_another_method_does_not_change_the_writer(table, tiny):
     with pytest.raises(mctg.MctgError, match="Did you mean 'lora_rank'"):
         mctg.fill(table, 20, options=tiny | {"rank": 4}, dry_run=True)
+
+
+def test_caps_count_time_outs_and_outlive_a_new_row_and_a_new_port(
+    api, corpus, remote, unchecked, tmp_path
+):
+    good, rows = api.answer, records_of(corpus)
+    api.answer = lambda body: None if len(api.calls) == 2 else good(body)
+
+    def fill(cap, **options):
+        table = write_lines(tmp_path / "table.jsonl", rows)
+        arguments = {"only": [HOLE], "out": tmp_path / "new.csv", "overwrite": True}
+        options |= {"timeout": 0.3, "concurrency": 1}
+        return mctg.fill(table, 57, options=remote | options, max_requests=cap, **arguments)
+
+    first = fill(4)
+    assert (len(api.calls), len(first.rows), first.usage["failed"]) == (4, 15, {"timed out": 1})
+    assert first.usage["tokens"] > 3 * 110 + 5 * 64
+    rows.insert(0, rows[0] | {"text": "One more row has come."})
+    assert fill(4, endpoint="http://127.0.0.1:1/v1").rows == first.rows
+    assert len(fill(5).rows) == 20 and len(api.calls) == 5
+
+
+def test_an_answer_is_dropped_with_the_rows_that_it_was_shown(
+    api, corpus, remote, unchecked, tmp_path
+):
+    arguments = {"only": [HOLE], "out": tmp_path / "new.csv", "options": remote, "overwrite": True}
+    rows = records_of(corpus)
+    assert mctg.fill(rows, 57, max_requests=2, **arguments).rows
+    others = [row | {"text": row["text"].upper()} for row in rows]
+    assert not mctg.fill(others, 57, max_requests=2, **arguments).rows
+
+
+def test_an_error_with_status_200_is_asked_again_of_a_healthy_server(api, ask, unchecked, tmp_path):
+    good, arguments = api.answer, {"out": tmp_path / "new.csv", "options": {"retries": 0}}
+    api.answer = lambda body: (200, {"error": {"code": 502, "message": "Upstream is down"}})
+    with pytest.raises(mctg.MctgError, match="Upstream is down"):
+        ask(**arguments)
+    api.answer = good
+    filled = ask(**arguments)
+    assert (len(filled.rows), filled.cells[0]["rejected"]) == (40, 0)
+
+
+def test_a_filtered_prompt_is_counted_and_others_are_drawn(api, ask, unchecked):
+    good, filtered = api.answer, (400, {"error": {"code": "content_filter", "message": "No."}})
+    api.answer = lambda body: filtered if len(api.calls) == 1 else good(body)
+    filled = ask()
+    assert (len(filled.rows), filled.usage["failed"]) == (40, {"filtered": 1})
+    assert len({prompt_of(body) for _, body in api.calls}) == len(api.calls)
+
+
+def test_a_small_window_gets_fewer_rows_and_fewer_examples(api, ask, unchecked):
+    def answer(body):
+        if len(prompt_of(body)) / 4 + body["max_tokens"] > 900:
+            return 400, {"message": "This model's maximum context length is 900 tokens."}
+        count = int(re.search(r"Write (\d+) new", prompt_of(body))[1])
+        return json.dumps(made_up(body["seed"], count))
+
+    api.answer = answer
+    assert len(ask(options={"rows_per_request": 20}).rows) == 40
+    first, last = (prompt_of(api.calls[i][1]) for i in (0, -1))
+    assert "Write 5 new" in last and last.count('\n"') == first.count('\n"') / 4 == 6
+
+
+def test_a_providers_name_is_enough_and_a_dry_run_has_its_price(table, models, cli):
+    named = ["--backbone", models["gpt2"], "--judge-model", models["bert"]]
+    command = ["fill", table, "--per-cell", 30, "--model", "openai/gpt-4o-mini", *named, "--dry-run"]
+    found = cli(*command, "--json").json["estimate"]
+    listed = (0.15 * found["input_tokens"] + 0.6 * found["output_tokens"]) / 1e6
+    assert found["price"] == pytest.approx(listed, rel=0.01)
+    assert re.search(r"\([\d,]+ in, [\d,]+ out\), at a list price", cli(*command).out)

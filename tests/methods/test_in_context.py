@@ -1,6 +1,9 @@
 import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import mctg
+from mctg.benchmark.conformance import save_tiny_model
 from mctg.lm.sampler import Request
 from mctg.methods.generator import fit_generator
 from mctg.training.loop import Session
@@ -92,7 +95,7 @@ def remote(server, recipe, seen):
 
 def test_an_endpoint_gets_the_prompt_and_the_key_which_is_never_stored(server, remote, tmp_path):
     remote.save(tmp_path / "g")
-    [record] = mctg.generate(tmp_path / "g", ASKED, opening="Well,")
+    [record] = mctg.generate(tmp_path / "g", ASKED, opening="Well,", options={"generation.max_tokens": 30})
     [(authorization, body)] = server.calls
     assert (authorization, body["model"]) == (f"Bearer {KEY}", "m")
     assert body["messages"][0]["content"].startswith(remote.method.prompt(tuple(ASKED.values())))
@@ -102,7 +105,7 @@ def test_an_endpoint_gets_the_prompt_and_the_key_which_is_never_stored(server, r
 
 def test_rate_limits_and_time_outs_are_retried(server, remote):
     server.script += [429, "hang"]
-    assert remote.generate(ASKED, options={"timeout": 1})[0]["text"].startswith("reply")
+    assert remote.generate(ASKED, options={"timeout": 0.3})[0]["text"].startswith("reply")
     assert len(server.calls) == 3
 
 
@@ -122,3 +125,60 @@ def test_a_key_in_the_url_is_refused(server, recipe):
             endpoint=f"http://me:{KEY}@127.0.0.1:{server.server_port}",
             endpoint_model="m",
         )
+
+
+def test_a_template_replaces_the_prompt_and_is_stored_whole(recipe, seen, tmp_path):
+    (tmp_path / "prompt.txt").write_text('On {topic}, as {"a": 1}:\n{examples}\n-> {labels}')
+    own = recipe("in-context", shots=1, template=str(tmp_path / "prompt.txt"))
+    (tmp_path / "prompt.txt").unlink()
+    method = fit_generator(own, seen, Session(), "cpu").method
+    [(_, shown)] = method.demonstrations(cell := tuple(ASKED.values()))
+    assert method.prompt(cell).startswith('On hotels, as {"a": 1}:\nsentiment: ')
+    assert method.prompt(cell).endswith(f"{shown}\n-> sentiment: negative; topic: hotels; tense: past")
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [("{labels} {exmples}", "Did you mean 'examples'"), ("On {topic}", "ask for sentiment"), ("absent.txt", "absent.txt")],
+)
+def test_a_bad_template_is_refused(build, template, message):
+    with pytest.raises(mctg.MctgError, match=message):
+        build("in-context", template=template)
+
+
+def test_a_template_is_not_told_todays_date(backbone, monkeypatch):
+    fed = []
+    monkeypatch.setattr(backbone, "_input_prefix", lambda inputs: None)
+    monkeypatch.setattr(backbone, "_embed_each", fed.extend)
+    backbone.tokenizer.chat_template = "{{ eos_token }}{{ strftime_now('%d %B %Y') }}"
+    backbone.chat_prefix(["Hello"])
+    assert backbone.decode(fed[0]).endswith("01 January 2025")
+
+
+def test_a_full_stop_that_shares_a_token_with_the_line_break_is_kept(recipe, seen, tmp_path):
+    folder = save_tiny_model("gpt2", tmp_path, seen.texts, vocab_size=513)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_tokens([".\n\n"])
+    tokenizer.save_pretrained(folder)
+    generator = fit_generator(recipe("in-context", backbone=folder), seen, Session(), "cpu")
+    backbone = generator.method.backbone
+    [[token]], logits = backbone.encode([".\n\n"]), backbone.logits
+    backbone.logits = lambda hidden: logits(hidden).index_fill(1, torch.tensor([token]), 99)
+    assert generator.write([Request(seen.cells[0], "It was bad")]) == ["It was bad."]
+
+
+@pytest.mark.parametrize("method", ["in-context", "compose", "mean-difference", "ctrl"])
+def test_a_model_that_also_sees_images_can_be_the_backbone(method, table, tiny, models, tmp_path):
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    text = {"vocab_size": 512, "head_dim": 16, "num_key_value_heads": 1, "num_hidden_layers": 2}
+    vision = {"image_size": 28, "patch_size": 14, "num_hidden_layers": 2}
+    config = AutoConfig.for_model(
+        "gemma3", text_config=sizes | text, vision_config=sizes | vision, mm_tokens_per_image=4
+    )
+    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
+    AutoTokenizer.from_pretrained(models["gpt2"]).save_pretrained(tmp_path)
+    options = {"backbone": str(tmp_path), "generation.max_tokens": 6, "max_tokens": 12}
+    options |= {"max_updates": 2} if method in ("compose", "ctrl") else {}
+    generator = mctg.train(table, method, options=options)
+    assert generator.method.backbone.context == config.text_config.sliding_window
+    assert generator.generate(ASKED)[0]["text"]

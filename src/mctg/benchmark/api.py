@@ -1,7 +1,8 @@
 """`mctg.bench` and `mctg.demo`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,14 @@ from typing import Any
 from mctg.benchmark.cluster import Cluster
 from mctg.benchmark.executors import Executor, InProcess, Workers, execute
 from mctg.benchmark.plan import Plan
+from mctg.chat.ledger import Ledger
 from mctg.core.config import Config, Overrides, merge_overrides
 from mctg.core.errors import MctgError, require_at_least
 from mctg.core.grid import match_name
-from mctg.core.jobs import Job, in_order
+from mctg.core.jobs import Caps, Job, in_order
 from mctg.core.progress import log
 from mctg.core.run_folder import RunFolder
-from mctg.core.storage import PathLike
+from mctg.core.storage import PathLike, remove
 from mctg.data.dataset import Dataset, as_dataset
 from mctg.lm.device import pick_device
 from mctg.protocols.api import dataset_splits
@@ -50,6 +52,8 @@ def bench(
     shard: str | None = None,
     dry_run: bool = False,
     checkpoint_seconds: float = 120,
+    max_requests: int | None = None,
+    max_total_tokens: int | None = None,
     **split_options: Any,
 ) -> Results:
     """Train, generate and score each method on each split of each protocol and data set.
@@ -61,12 +65,15 @@ def bench(
     """
     require_at_least(1, max_splits=max_splits, seeds=seeds, workers=workers, ray_cpus=ray_cpus)
     require_at_least(0, ray_gpus=ray_gpus, checkpoint_seconds=checkpoint_seconds)
+    require_at_least(1, max_requests=max_requests, max_total_tokens=max_total_tokens)
     if ray and workers > 1:
         raise MctgError("--ray and --workers are two ways to run the same jobs. Choose one.")
     pick_device(device)
-    folder = RunFolder(Path(out).resolve(), checkpoint_seconds)
+    folder = RunFolder(Path(out).resolve(), checkpoint_seconds, Caps(max_requests, max_total_tokens))
     folder.check()
     labels, imports = distinct(methods), {k: str(v) for k, v in (texts or {}).items()}
+    if not labels and "model" in Config.of(options).overrides:
+        labels = ["in-context"]
     if not labels and not imports:
         raise MctgError("Name at least one method with --method; `mctg methods` lists them.")
     if twice := set(labels) & set(imports):
@@ -95,9 +102,14 @@ def bench(
     manifest = {"preset": preset, **plan.to_json()}
     waiting = {job.name for job in pending}
     listed = [{"job": j.name, "label": repr(j), "done": j.name not in waiting} for j in jobs]
-    ran, failed = 0, 0
+    ran, failed, chatting = 0, 0, [job for job in pending if job.chats]
+    if folder.caps != Caps() and not any(job.chats for job in jobs):
+        raise MctgError(
+            "--max-requests and --max-total-tokens limit a chat model, and this run has none."
+        )
     if not dry_run:
-        plan.check(pending, device)
+        with _charged_checks(folder) if chatting else nullcontext():
+            plan.check(pending, device)
         executor: Executor = InProcess(folder, device)
         if pending and ray:
             executor = Cluster(folder, ray, ray_gpus, ray_cpus)
@@ -111,7 +123,32 @@ def bench(
         report(folder.path)
     reused = len(jobs) - (len(pending) if dry_run else ran + failed)
     counts = {"ran": ran, "reused": reused, "failed": failed}
-    return replace(Results.read(folder, manifest), jobs=counts, plan=listed if dry_run else [])
+    results = replace(Results.read(folder, manifest), jobs=counts)
+    if not dry_run:
+        return results
+    return replace(results, plan=listed, estimate=_total([j.estimate(device) for j in chatting]))
+
+
+@contextmanager
+def _charged_checks(folder: RunFolder) -> Iterator[None]:
+    """A check may send a request. If it is refused free of charge, no new folder is left."""
+    new, paid = not folder.path.exists(), True
+    try:
+        with Ledger.open(folder) as ledger:
+            try:
+                yield
+            except MctgError:
+                paid = bool(ledger.usage()["tokens"])
+                raise
+    finally:
+        if new and not paid:
+            remove(folder.path)
+
+
+def _total(estimates: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
+    """A price is given only if every model's is known."""
+    parts = {name: [one[name] for one in estimates] for one in estimates[:1] for name in one}
+    return {name: None if None in each else sum(each) for name, each in parts.items()} or None
 
 
 def demo(

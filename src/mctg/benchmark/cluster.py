@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mctg.benchmark.executors import InProcess
 from mctg.core.errors import MctgError, import_extra
 from mctg.core.jobs import Job, Workspace
 from mctg.core.memory import release_garbage, reuse_freed_memory
@@ -95,6 +96,8 @@ class Cluster:
         self._task = self.ray.remote(**options)(_run_on_worker)
 
     def submit(self, job: Job) -> "Future[bool]":
+        if job.chats:
+            return InProcess(self.folder, "auto").submit(job)
         return self._threads.submit(self.folder.produce, job, self._device, self._run)
 
     def close(self) -> None:

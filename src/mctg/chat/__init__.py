@@ -1,1 +1,1 @@
-"""Chat models behind an API: the one client, and the reading of their replies."""
+"""Chat models behind an API: the one client, what it spends, and the reading of replies."""

@@ -1,144 +1,323 @@
-"""A model behind an OpenAI-compatible chat API."""
+"""The one client for chat models. It learns what a server takes, and pays once for each answer."""
 
-import os
+import json
+import random
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from types import ModuleType
-from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from mctg.core.errors import MctgError, import_extra
-from mctg.core.progress import progress
+import anyio
+from anyio.from_thread import start_blocking_portal
 
-KEY_VARIABLE = "OPENAI_API_KEY"
-SAMPLING = {"max_tokens", "temperature", "top_p"}
-"""The settings of generation that an API takes."""
+from mctg.chat.faults import TEMPORARY, Fault
+from mctg.chat.ledger import CapError, Ledger
+from mctg.chat.replies import Reply, tokens_in
+from mctg.chat.settings import PACE, ChatSettings
+from mctg.core.errors import MctgError
+from mctg.core.hashing import digest
+from mctg.core.progress import log, progress
+
+if TYPE_CHECKING:
+    from mctg.chat.exchange import Connection, Exchange
+
 THINKING_TOKENS = 8000
 """What a reasoning model may spend beyond the reply that was asked for."""
+
+_HOPELESS_REPLIES = 8
+_SMALLEST_SHARE = 1 / 64
+_SMALLEST_WINDOW = 256
+_LONGEST_BACK_OFF = 30
 
 T = TypeVar("T")
 
 
-def client_library() -> ModuleType:
-    return import_extra("openai", "api")
+@dataclass(frozen=True)
+class Size:
+    """The shares of its examples and of its texts that a request can have on this server."""
 
-
-def check_url(url: str) -> None:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ValueError("endpoint must be a URL such as http://localhost:8000/v1")
-    if parts.username or parts.password or parts.query:
-        raise ValueError(f"settings are stored, so put the key in {KEY_VARIABLE}, not in the URL")
+    examples: float = 1
+    texts: float = 1
 
 
 @dataclass(frozen=True)
-class Reply:
-    text: str
-    """Without any reasoning. It is empty if the server says that the model refused."""
-    cut_off: bool
-    tokens: int | None
-    """Of prompt and reply together, if the server counts them."""
+class Question:
+    prompt: str
+    max_tokens: int
+    seed: int = 0
+    temperature: float = 1
+    top_p: float = 1
+    schema: Mapping[str, Any] | None = None
+    """The JSON schema that the reply should follow."""
+
+
+def object_of(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The JSON schema of an object with just these fields, as strict servers want it."""
+    return {
+        "type": "object",
+        "properties": dict(fields),
+        "required": list(fields),
+        "additionalProperties": False,
+    }
+
+
+@dataclass(frozen=True)
+class Task(Generic[T]):
+    question: Callable[[Size], Question]
+    read: Callable[[Reply], T | None]
+    """It gives None for a reply that holds no answer, which is then not kept."""
+
+
+@dataclass(frozen=True)
+class Answer(Generic[T]):
+    value: T | None
+    filtered: bool = False
+
+
+@dataclass(frozen=True)
+class _Limits:
+    """What the server has shown of itself."""
+
+    size: Size = Size()
+    refused: frozenset[str] = frozenset()
+    room: int = THINKING_TOKENS
+    thinks: bool | None = None
 
 
 @dataclass
-class Endpoint:
-    """The key is read from the environment for each call, and is kept nowhere."""
+class ChatClient:
+    settings: ChatSettings
+    _limits: _Limits = field(default_factory=_Limits)
+    _reached: bool = False
+    _answered: bool = False
+    _useless: int = 0
+    _flying: int = 0
 
-    url: str
-    model: str
-    timeout: float
-    retries: int
-    concurrency: int = 16
-    thinks: bool = False
-    """Whether the model has been seen to reason, which takes tokens of its own."""
-    _refused: set[str] = field(default_factory=set)
+    def __post_init__(self) -> None:
+        self.server = self.settings.server()
 
-    def ask(self, questions: Sequence[tuple[str, Mapping[str, Any]]]) -> list[str]:
-        """The reply to each prompt, under its own sampling options."""
+    def ask(
+        self, tasks: Sequence[Task[T]], arrived: Callable[[int, Answer[T]], None] | None = None
+    ) -> list[Answer[T]]:
+        """An answer to each task. `arrived` is told of each as it comes, with the task's index.
 
-        def answer(question: tuple[str, Mapping[str, Any]]) -> str:
-            had_room = self.thinks
-            reply = self.reply(client, *question)
-            if reply and reply.cut_off and self.thinks and not had_room:
-                reply = self.reply(client, *question)
-            if reply is None:
-                raise self.not_a_chat_api()
+        After an error or a cap, the requests in flight are finished and kept. An interrupt drops
+        them.
+        """
+        answers: dict[int, Answer[T]] = {}
+
+        def take(index: int, answer: Answer[T]) -> None:
+            answers[index] = answer
             advance(1)
-            return reply.text
+            if arrived:
+                arrived(index, answer)
 
-        with self.connect() as client, progress("asking", len(questions)) as advance:
-            return self.concurrently(answer, questions)
+        self.server.check()
+        # A thread of its own lets this work in a notebook, and lets Ctrl-C cancel it at once.
+        with (
+            Ledger.in_use() as ledger,
+            progress("asking", len(tasks)) as advance,
+            start_blocking_portal() as portal,
+        ):
+            portal.call(self._ask_all, tasks, ledger, take)
+        return [answers[index] for index in range(len(tasks))]
 
-    def concurrently(self, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-        """After an error or an interrupt, only what is in flight is finished."""
-        with ThreadPoolExecutor(self.concurrency) as pool:
-            return list(pool.map(work, items))
+    def estimate(self, requests: Sequence[tuple[Question, int, int]]) -> dict[str, Any]:
+        """Each entry is a question, the usual tokens of its reply, and how often it is asked."""
+        sizes = [(tokens_in(question.prompt), reply, n) for question, reply, n in requests]
+        given, written = (sum(size[part] * size[2] for size in sizes) for part in (0, 1))
+        count = sum(n for *_, n in sizes)
+        each = self.server.price(given // count, written // count) if count else 0
+        return {
+            "requests": count,
+            "tokens": given + written,
+            "input_tokens": given,
+            "output_tokens": written,
+            "price": each and round(each * count, 6),
+        }
 
-    @contextmanager
-    def connect(self) -> Iterator[Any]:
-        """The library's client, which backs off and honours Retry-After."""
-        openai = client_library()
-        # Local servers take any key, but the client insists on one.
-        key = os.environ.get(KEY_VARIABLE) or "none"
-        options = {"api_key": key, "timeout": self.timeout, "max_retries": self.retries}
+    async def _ask_all(
+        self, tasks: Sequence[Task[T]], ledger: Ledger, take: Callable[[int, Answer[T]], None]
+    ) -> None:
+        from mctg.chat.exchange import Connection  # Its libraries take seconds to import.
+
+        waiting, errors = list(enumerate(tasks))[::-1], list[Exception]()
+
+        async def work(alone: bool = False) -> None:
+            while waiting and not errors and not (alone and self._reached and self._answered):
+                index, task = waiting.pop()
+                try:
+                    take(index, await self._answer(task, connection, ledger))
+                except Exception as error:
+                    errors.append(error)
+
+        async with Connection(self.server, self.settings) as connection:
+            # Until one succeeds they go singly, to find a wrong key or a limit only once.
+            await work(alone=True)
+            async with anyio.create_task_group() as group:
+                for _ in range(self.settings.concurrency):
+                    group.start_soon(work)
+        if errors:
+            raise errors[0]
+
+    async def _answer(self, task: Task[T], connection: "Connection", ledger: Ledger) -> Answer[T]:
+        model = self.settings.model_dump(include=ChatSettings.model_fields.keys() - {*PACE})
+        name = digest(model, asdict(task.question(Size())))
+        if (kept := ledger.answer(name)) and (value := task.read(Reply(**kept))) is not None:
+            self._answered = True
+            return Answer(value)
+        tries, probing = 0, False
+        while True:
+            limits = self._limits
+            question = task.question(limits.size)
+            room = limits.room if limits.thinks or probing else 0
+            exchange, entry, outcome = await self._send(question, room, connection, ledger)
+            if isinstance(outcome, Reply):
+                value = task.read(outcome)
+                self._reached = True
+                if self._needs_room(outcome, value is not None, room):
+                    ledger.settle(entry, fault="cut off")
+                    probing = True
+                    continue
+                if value is None:
+                    ledger.settle(entry, fault="blank or unreadable")
+                    self._give_up_early(outcome)
+                else:
+                    ledger.keep(name, asdict(outcome))
+                    self._answered = True
+                return Answer(value)
+            if outcome.kind == "filtered" or (outcome.kind == "not a completion" and self._reached):
+                self._give_up_early(outcome)
+                return Answer(None, outcome.kind == "filtered")
+            if outcome.kind in TEMPORARY and tries < self.settings.retries:
+                tries += 1
+                await self._back_off(outcome, tries)
+            elif limits == self._limits:  # Otherwise another request has met this limit already.
+                self._limits = self._adapted(outcome, task, exchange, room)
+
+    async def _send(
+        self, question: Question, room: int, connection: "Connection", ledger: Ledger
+    ) -> tuple["Exchange", int, Reply | Fault]:
+        from mctg.chat.exchange import Exchange
+
+        most = question.max_tokens + room
+        sampling = {"max_tokens": most, "seed": question.seed, "temperature": question.temperature}
+        sampling |= {"top_p": question.top_p} if question.top_p < 1 else {}
+        exchange = Exchange(question.prompt, sampling, question.schema, self._limits.refused)
+        own = [v for k, v in self.settings.parameters.items() if re.match("max.*[Tt]okens", k)]
+        entry = await self._reserve(ledger, 2 * tokens_in(question.prompt), max([most, *own]))
+        self._flying += 1
         try:
-            with openai.OpenAI(base_url=self.url, **options) as client:
-                yield client
-        except openai.OpenAIError as error:
-            raise MctgError(
-                f"{self.url} failed: {_without_key(str(error))[:300]} Check endpoint, "
-                f"endpoint_model and {KEY_VARIABLE}, or raise timeout and retries."
-            ) from None
-
-    def reply(self, client: Any, prompt: str, options: Mapping[str, Any]) -> Reply | None:
-        """None if the answer is not a chat completion."""
-        sent = self._accepted(options)
-        try:
-            answer = client.chat.completions.create(
-                model=self.model, messages=[{"role": "user", "content": prompt}], **sent
+            outcome = await connection.ask(exchange)
+        finally:
+            self._flying -= 1
+        if isinstance(outcome, Reply) and _was_cut(question.prompt, exchange.input_tokens):
+            outcome = Fault("prompt cut", f"it read only {exchange.input_tokens} tokens of a prompt")
+        fault = outcome.kind if isinstance(outcome, Fault) else None
+        if exchange.response is None and (fault == "timed out" or self._reached):
+            ledger.settle(entry, fault=fault)  # The server may have done the work.
+        else:
+            used = exchange.input_tokens, exchange.output_tokens
+            ledger.settle(
+                entry,
+                input_tokens=used[0],
+                output_tokens=used[1],
+                price=self.server.price(*used) if any(used) else None,
+                model=exchange.model,
+                sent=json.dumps(exchange.sent),
+                fault=fault,
             )
-            return self._read(answer)
-        except client_library().BadRequestError as error:
-            # Reasoning models refuse some options, and name the one at fault.
-            named = re.findall(r"[Uu]nsupported \w+: \W*(\w+)", error.message)
-            if not (refused := {error.param, *named} & sent.keys()):
-                raise
-            self._refused |= refused
-            self.thinks |= "max_tokens" in refused
-            return self.reply(client, prompt, options)
-        except (AttributeError, TypeError, IndexError, ValueError):
-            return None
+        if not fault and not self._reached:
+            for name in ("temperature", "top_p"):
+                if getattr(question, name) not in (0, 1) and not exchange.has(name):
+                    log.warning(f"{self.server.model} is asked with no {name}.")
+        return exchange, entry, outcome
 
-    def not_a_chat_api(self) -> MctgError:
-        return MctgError(
-            f"{self.url} did not answer with a chat completion. Check the URL; it usually ends "
-            "in /v1."
+    async def _reserve(self, ledger: Ledger, given: int, written: int) -> int:
+        """Requests in flight are entered at their most, so there may be room once they land."""
+        while True:
+            try:
+                return ledger.reserve(given, written)
+            except CapError:
+                if not self._flying:
+                    raise
+            await anyio.sleep(0.05)
+
+    def _needs_room(self, reply: Reply, readable: bool, room: int) -> bool:
+        """Whether a reply may have been cut off while thinking. Reasoning can come unmarked, so the
+        first reply that is cut off gets more room in any case, which settles it."""
+        limits = self._limits
+        if reply.reasoned or (room and limits.thinks is None):
+            self._limits = replace(limits, thinks=reply.reasoned)
+        if room or not reply.cut_off or not limits.room:
+            return False
+        return reply.reasoned or not readable or limits.thinks is not False
+
+    def _adapted(self, fault: Fault, task: Task[T], exchange: "Exchange", room: int) -> _Limits:
+        """Limits under which the request may pass."""
+        limits = self._limits
+        if fault.kind == "bad request" and (name := _refused_parameter(fault, exchange)):
+            if name != "max_tokens":
+                log.warning(f"{self.server.model} does not take {name}, so it is left out.")
+            # Only reasoning models want the limit under its newer name.
+            thinks = True if name == "max_tokens" else limits.thinks
+            return replace(limits, refused=limits.refused | {name}, thinks=thinks)
+        if fault.kind not in ("too long", "reply limit", "prompt cut"):
+            raise fault.error(self.server)
+        size, question = limits.size, task.question(limits.size)
+        if fault.kind != "prompt cut" and room > max(question.max_tokens, _SMALLEST_WINDOW):
+            return replace(limits, room=room // 2)
+        while size.texts > _SMALLEST_SHARE:
+            size = Size(size.examples / (1 if fault.kind == "reply limit" else 2), size.texts / 2)
+            if task.question(size) != question:
+                log.warning(f"A request was too large for {self.server.model}, so they are halved.")
+                return replace(limits, size=size)
+        raise fault.error(self.server)
+
+    async def _back_off(self, fault: Fault, tries: int) -> None:
+        wait = fault.wait
+        if wait is None:
+            wait = min(2**tries / 4, _LONGEST_BACK_OFF) * random.uniform(0.75, 1)
+        if wait > _LONGEST_BACK_OFF:
+            log.warning(f"{self.server.model} is busy, and asks us to wait {wait:.0f} s.")
+        await anyio.sleep(wait)
+
+    def _give_up_early(self, outcome: Reply | Fault) -> None:
+        self._useless += 1
+        if self._answered or self._useless < _HOPELESS_REPLIES:
+            return
+        if isinstance(outcome, Fault):
+            raise outcome.error(self.server)
+        how = "was cut off, and " if outcome.cut_off else ""
+        shown = f"began:\n\n{outcome.text[:400]}\n\n" if outcome.text else "was blank. "
+        raise MctgError(
+            f"None of the first {self._useless} replies of {self.server.model} held an answer. The "
+            f"last {how}{shown}Name another model, or if this one reasons at length, limit that, "
+            "as with -O parameters.reasoning_effort=low."
         )
 
-    def _accepted(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        sent = dict(options)
-        if limit := sent.pop("max_tokens", None):
-            name = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
-            sent[name] = limit + (THINKING_TOKENS if self.thinks else 0)
-        return {name: value for name, value in sent.items() if name not in self._refused}
 
-    def _read(self, answer: Any) -> Reply:
-        choice = answer.choices[0]
-        message, content = choice.message, choice.message.content or ""
-        text = content.rpartition("</think>")[2].partition("<think>")[0].strip()
-        cut_off = choice.finish_reason == "length"
-        reasoning = (getattr(message, name, None) for name in ("reasoning", "reasoning_content"))
-        if cut_off and (not text or "think>" in content or any(reasoning)):
-            self.thinks = True
-        if message.refusal or choice.finish_reason == "content_filter":
-            text = ""
-        return Reply(_without_key(text), cut_off, answer.usage and answer.usage.total_tokens)
+def _refused_parameter(fault: Fault, exchange: "Exchange") -> str | None:
+    """The sent parameter that the server names. A server that has no structured output may say so
+    in any words, so that is given up for a refusal that names nothing."""
+    from mctg.chat.exchange import spellings
+
+    if "max_completion_tokens" in fault.body and "max_tokens" in exchange.sent:
+        return None if "max_tokens" in exchange.refused else "max_tokens"
+    sampling = ["temperature", "top_p"]
+    if exchange.sampling["temperature"] != 1:
+        sampling.reverse()
+    others = [name for name in exchange.sent if not re.match("max.*[Tt]okens|n$", name)]
+    for name in ("seed", *sampling, "response_format", *others):
+        named = re.search(rf"\b({'|'.join(map(re.escape, spellings(name)))})\b", fault.body, re.I)
+        if named and exchange.has(name):
+            return name
+    return "response_format" if exchange.has("response_format") else None
 
 
-def _without_key(text: str) -> str:
-    """A placeholder for a local server, such as `x` or `none`, is too short to be a secret."""
-    key = os.environ.get(KEY_VARIABLE, "")
-    return text.replace(key, "[key]") if len(key) > 7 else text
+def _was_cut(prompt: str, counted: int) -> bool:
+    """Ollama drops the start of a prompt that outruns its window, and says nothing. It then counts
+    fewer tokens than the prompt has words, or just as many as a window holds."""
+    window = 1 << (counted - 1).bit_length()
+    fills_window = window - counted <= 8 and tokens_in(prompt) > 1.05 * window
+    return counted >= _SMALLEST_WINDOW and (fills_window or counted < 0.9 * len(prompt.split()))

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 import mctg
-from mctg.cli.options import DataFlags, Device, Json, SettingFlags, SplitFlags, pairs, parse_options
+from mctg.chat.ledger import in_words
+from mctg.cli.options import DataFlags, Device, Json, MaxRequests, MaxTotalTokens, SettingFlags, SplitFlags, pairs, parse_options
 from mctg.cli.output import cell_name, print_json, print_table, say
 from mctg.core.config import merge_overrides
 from mctg.core.errors import MctgError
@@ -48,7 +49,7 @@ class PlanFlags:
         list[str] | None,
         Option(
             metavar="LABEL=SOURCE",
-            help="A further judge: a saved one, an encoder to train, or an API's URL. Repeatable.",
+            help="A further judge: a saved one, an encoder to train, or a chat model. Repeatable.",
         ),
     ] = None
 
@@ -101,6 +102,8 @@ class ScaleFlags:
     ray_gpus: Annotated[float | None, _scale("GPUs a job (1 if the cluster has any).")] = None
     ray_cpus: Annotated[int, _scale("CPUs a job.")] = 1
     checkpoint_seconds: Annotated[float, _scale("Time between training checkpoints.")] = 120
+    max_requests: MaxRequests = None
+    max_total_tokens: MaxTotalTokens = None
 
 
 def bench(
@@ -125,6 +128,8 @@ def bench(
     results = mctg.bench(**arguments, device=device, **asdict(scale))
     if scale.dry_run and not as_json:
         show_plan(results.plan, results.jobs)
+        if results.estimate:
+            say(f"Chat models would take about {in_words(results.estimate)}.")
         return
     show(results, as_json)
     if not scale.dry_run:
@@ -154,6 +159,8 @@ def show(results: "mctg.Results", as_json: bool) -> None:
 def finish(results: "mctg.Results", out: Path) -> None:
     counts = ", ".join(f"{count} {name}" for name, count in results.jobs.items())
     log.info(f"\nJobs: {counts}. Open {out / 'report.html'} for the full report.")
+    if blank := sum(row["failed_texts"] for row in results.rows):
+        log.warning(f"{blank} text(s) failed, and count as wrong.")
     if results.jobs["failed"]:
         log.error(f"The causes are in {out / 'failures'}. The same command tries those jobs again.")
         raise Exit(1)

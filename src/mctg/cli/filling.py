@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import mctg
+from mctg.chat.ledger import in_words
 from mctg.cli.options import (
     Data,
     DataFlags,
@@ -17,6 +18,8 @@ from mctg.cli.options import (
     Device,
     Host,
     Json,
+    MaxRequests,
+    MaxTotalTokens,
     Overwrite,
     Seed,
     SettingFlags,
@@ -88,10 +91,8 @@ def fill(
     rehearse: Annotated[
         bool, Option("--rehearse", help="Measure the writer on cells that the table has.")
     ] = False,
-    max_requests: Annotated[int | None, Option(help="The most requests to an endpoint.")] = None,
-    max_total_tokens: Annotated[
-        int | None, Option(help="The most tokens, of prompts and replies, at an endpoint.")
-    ] = None,
+    max_requests: MaxRequests = None,
+    max_total_tokens: MaxTotalTokens = None,
     overwrite: Overwrite = False,
     preset: DefaultedPreset = None,
     seed: Seed = 0,
@@ -153,7 +154,7 @@ def _print_estimate(cells: list[dict[str, Any]], estimate: dict[str, Any]) -> No
     if "seconds" in estimate:
         cost = f"{math.ceil(estimate['seconds'] / 60):,} minute(s) on this machine"
     else:
-        cost = f"{estimate['requests']:,} requests and {estimate['tokens']:,} tokens"
+        cost = in_words(estimate)
     say(f"\nA rough estimate is {cost}. Nothing was trained, sent or written.")
 
 
@@ -177,7 +178,7 @@ def _print_outcome(filled: "FillResult", out: Path | None) -> None:
     )
     say()
     if filled.usage:
-        say(f"Used {filled.usage['requests']:,} requests and {filled.usage['tokens']:,} tokens.")
+        say(f"Used {in_words(filled.usage)}.")
     if found := filled.rehearsal:
         if found["worth"] is not None:
             low, high = found["worth_interval"]

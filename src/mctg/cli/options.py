@@ -28,6 +28,10 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace the --out file i
 Trust = Annotated[
     bool, Option("--trust", help="Let someone else's generator run its plug-in or call its server.")
 ]
+MaxRequests = Annotated[int | None, Option(help="The most requests to chat models, in all.")]
+MaxTotalTokens = Annotated[
+    int | None, Option(help="The most tokens of prompts and replies at chat models, in all.")
+]
 Host = Annotated[str, Option(help="Beyond this machine, the address holds a token.")]
 Options = Annotated[
     list[str] | None,
@@ -130,6 +134,9 @@ class SplitFlags:
 @dataclass(frozen=True)
 class SettingFlags:
     backbone: Annotated[str | None, _in("Settings", "A causal model: hub id or folder.")] = None
+    model: Annotated[
+        str | None, _in("Settings", "A chat model that writes.", metavar="PROVIDER/NAME")
+    ] = None
     judge_model: Annotated[
         str | None, _in("Settings", "The encoder that a classifier starts from.")
     ] = None
@@ -141,6 +148,7 @@ class SettingFlags:
     def overrides(self) -> dict[str, Any]:
         named = {
             "backbone": self.backbone,
+            "model": self.model,
             "judge.model": self.judge_model,
             "perplexity.model": self.perplexity_model,
         }

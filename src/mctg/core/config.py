@@ -87,6 +87,8 @@ class Config:
         """Refuse an override that none of the methods in play would read."""
         known = [*SECTIONS, *dict.fromkeys([*names, *fields])]
         for key in self.overrides:
+            if key == "model" and key not in known:
+                raise MctgError("--model names the chat model of in-context. Add that --method.")
             if key not in known:
                 raise unknown("setting or method", key, known)
 

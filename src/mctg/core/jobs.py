@@ -21,6 +21,14 @@ from mctg.core.storage import MANIFEST, DamagedFileError, atomic, remove, unfini
 
 
 @dataclass(frozen=True)
+class Caps:
+    """The most that a store's jobs may ask of chat models, over every command that uses it."""
+
+    requests: int | None = None
+    tokens: int | None = None
+
+
+@dataclass(frozen=True)
 class Workspace:
     """Where a job runs. None of this changes what it computes."""
 
@@ -28,8 +36,8 @@ class Workspace:
     inputs: Mapping[str, Path]
     """The finished folder of each job in `needs`."""
     checkpoints: Path
-    checkpoint_seconds: float
     device: str
+    store: "JobStore"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +55,11 @@ class Job(ABC):
         return {}
 
     @property
+    def chats(self) -> bool:
+        """Whether it asks a chat model. It then runs where the key and the store are."""
+        return False
+
+    @property
     def named_after(self) -> Mapping[str, "Job"]:
         """The jobs whose names go into this one's."""
         return self.needs
@@ -61,6 +74,10 @@ class Job(ABC):
 
     def check(self, device: str) -> None:  # noqa: B027
         """Refuse, before any job has started, what would make this one fail."""
+
+    def estimate(self, device: str) -> dict[str, Any]:
+        """The requests, tokens and price of a job that `chats`. Nothing is sent."""
+        raise NotImplementedError
 
     @cached_property
     def name(self) -> str:
@@ -109,6 +126,7 @@ class JobStore:
 
     path: Path
     checkpoint_seconds: float = 120
+    caps: Caps = Caps()
 
     def job_path(self, name: str) -> Path:
         return self.path / "jobs" / name
@@ -147,7 +165,7 @@ class JobStore:
             with atomic(path) as out:
                 out.mkdir()
                 inputs = {role: self.job_path(need.name) for role, need in job.needs.items()}
-                place = Workspace(out, inputs, checkpoints, self.checkpoint_seconds, device)
+                place = Workspace(out, inputs, checkpoints, device, self)
                 result = run(job, place) if run else job.run(place)
                 result["finished"] = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
                 files = {
@@ -196,10 +214,10 @@ class JobStore:
 
 
 @contextmanager
-def job_store(path: Path | None) -> Iterator[JobStore]:
+def job_store(path: Path | None, caps: Caps | None = None) -> Iterator[JobStore]:
     """With no path, the jobs last as long as the block."""
     with nullcontext(path) if path else tempfile.TemporaryDirectory() as folder:
-        yield JobStore(Path(folder))
+        yield JobStore(Path(folder), caps=caps or Caps())
 
 
 def produce_folder(job: Job, part: str, out: Path, device: str) -> None:

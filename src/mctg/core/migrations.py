@@ -23,7 +23,7 @@ _SETTINGS_OF_VERSION_1 = [
         "max_tokens stop_at_end top_k top_p temperature repetition_penalty no_repeat_ngram "
         "precision openings samples texts_per_side",
         "learning_rate epochs max_updates batch_size warmup weight_decay clip validation precision",
-        "model max_tokens",
+        "model max_tokens learning_rate",
         "backbone max_tokens end_token",
         "micro_batch dropout",
         "meta_weight look_ahead second_order group_size clip_meta_gradient",

@@ -57,6 +57,10 @@ class MethodSettings(Settings):
     lora_alpha: float = Field(32.0, gt=0, description="the adapter is scaled by alpha / rank")
     best_of: int = Field(1, ge=1, description="the most drafts of a text; a filter picks one")
 
+    def with_files_read(self) -> Self:
+        """With the content of each file that the user names in a setting, in place of its path."""
+        return self
+
 
 class FrozenSettings(MethodSettings):
     """For a method that never tunes the backbone, so that LoRA's settings do not reach it."""

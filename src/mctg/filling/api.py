@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from mctg.chat.ledger import usage_of
 from mctg.core.config import SECTIONS, Overrides
 from mctg.core.errors import MctgError, require_at_least
 from mctg.core.grid import Combination, Grid
-from mctg.core.jobs import job_store
+from mctg.core.jobs import Caps, job_store
 from mctg.core.progress import log
 from mctg.core.storage import PathLike, check_writable, claimed, remove
 from mctg.data.corpus import Corpus
@@ -23,12 +24,13 @@ from mctg.filling.cells import (
     with_new,
     without_impossible,
 )
+from mctg.filling.chat_writer import ChatWriter
 from mctg.filling.checks import Checks
 from mctg.filling.filled_file import check_not_input, new_rows, write_rows
 from mctg.filling.plan import FillPlan, language_warning
 from mctg.filling.rehearsal import Rehearsal
 from mctg.filling.selection import collect
-from mctg.filling.writers import ChatWriter, LocalWriter
+from mctg.filling.writers import LocalWriter
 from mctg.methods.generator import Generator
 from mctg.protocols.diagnostics import undetermined
 from mctg.scoring.registry import ScorerRecipe
@@ -41,8 +43,8 @@ class FillResult:
     rows: list[dict[str, Any]] = field(repr=False)
     cells: list[dict[str, Any]]
     method: str | None = None
-    usage: dict[str, int] | None = None
-    """The requests and tokens that an endpoint took."""
+    usage: dict[str, Any] | None = None
+    """What a chat model was asked and charged, and its name as the server gave it."""
     capped: bool = False
     estimate: dict[str, Any] | None = None
     """Of a dry run: a sample prompt, and seconds or else requests and tokens."""
@@ -108,8 +110,13 @@ def fill(
     _check_rehearsal(plan, rehearsal)
     for cell in cells.values():
         cell.budget *= 1 if tries else plan.drafts
-    kind = ChatWriter if plan.remote else LocalWriter
-    writer = kind(plan, replace(corpus, grid=grid), max_requests, max_total_tokens)
+    if (max_requests or max_total_tokens) and not plan.remote:
+        raise MctgError(
+            f"--max-requests and --max-total-tokens limit a chat model, and "
+            f"{plan.recipe.method.name} runs on this machine. Leave them out, or limit its work "
+            "with --tries."
+        )
+    writer = (ChatWriter if plan.remote else LocalWriter)(plan, replace(corpus, grid=grid))
     writer.check(corpus.grid, cells)
     _warn(plan, corpus, grid, cells)
     name = plan.recipe.method.name
@@ -125,10 +132,11 @@ def fill(
     folder = path and path.with_name(f".{path.name}.{work}")
     # A rehearsal writes no file, so it does not keep a fill from writing that one.
     claim = path and path.with_name(f"{path.name}.{work}") if rehearse else path
-    with claimed(claim, overwrite), job_store(folder) as store:
+    with claimed(claim, overwrite), job_store(folder, Caps(max_requests, max_total_tokens)) as store:
         export = None if rehearse else dataset.export()
         writer.resume(store)
         capped = collect(cells, writer, Checks(corpus, plan, store, writer.knows_more), corpus)
+        usage = usage_of(store)
         found = rehearsal.measure(plan, store) if rehearsal else None
         rows = list(map(export.nested, new_rows(export, cells))) if export else []
         if export and rows and path:
@@ -136,7 +144,7 @@ def fill(
             write_rows(path, dataset, export, grid, cells)
         if folder and all(len(cell.texts) == cell.needed for cell in cells.values()):
             remove(folder)
-    return FillResult(rows, _report(corpus, grid, cells), name, writer.usage, capped, None, found)
+    return FillResult(rows, _report(corpus, grid, cells), name, usage, capped, None, found)
 
 
 def _check_rehearsal(plan: FillPlan, rehearsal: Rehearsal | None) -> None:

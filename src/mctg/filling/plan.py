@@ -9,7 +9,7 @@ from unicodedata import east_asian_width
 
 from transformers import AutoTokenizer
 
-from mctg.chat.client import SAMPLING
+from mctg.chat.settings import SAMPLING
 from mctg.core.config import SECTIONS, Config, Overrides
 from mctg.core.errors import MctgError
 from mctg.core.settings import FOR_BENCH, GenerationSettings
@@ -29,6 +29,7 @@ from mctg.scoring.registry import ScorerRecipe
 # A chat model also knows more than the table does, so its texts may be less like the table's.
 _FOR_A_CHAT_MODEL = {"in-context.timeout": 600, "in-context.shots": 24, "natural.real_share": 0.97}
 
+_SERVER = {"model", "endpoint"}
 _TOKENIZED_TEXTS = 300
 _FOREIGN_RATIO = 1.4
 _LETTERS_A_WIDE_CHARACTER = 2.5
@@ -64,7 +65,7 @@ class FillPlan:
     ) -> "FillPlan":
         pick_device(device)
         given = Config.of(options)
-        method = method or ("in-context" if "endpoint" in given.overrides else "fluent")
+        method = method or ("in-context" if given.overrides.keys() & _SERVER else "fluent")
         if not isinstance(method, Generator) and _is_saved(os.fspath(method)):
             method = load_generator(method, device=device, trust=trust)
         config = Config.load(preset or ("modern" if method == "fluent" else "small"), options)
@@ -105,7 +106,7 @@ def _is_saved(method: str) -> bool:
 
 
 def _is_chat_model(method: MethodRef, settings: Overrides) -> bool:
-    return issubclass(method.load(), InContext) and bool(settings.get("endpoint"))
+    return issubclass(method.load(), InContext) and any(map(settings.get, _SERVER))
 
 
 def _adjusted(saved: Generator, config: Config) -> Generator:
@@ -127,6 +128,7 @@ def _refuse_idle_settings(given: Config, recipe: Recipe, remote: bool) -> None:
     given.refuse("judge", ["validation"], "`fill` trains its classifier on every row.")
     given.refuse("perplexity", ["shown"], "`fill` shows no perplexity.")
     if remote:
+        given.refuse("", ["template"], "`fill` has a prompt of its own, for many rows at a time.")
         unsent = GenerationSettings.model_fields.keys() - SAMPLING - {"texts_per_side"}
         given.refuse("generation", unsent, f"An endpoint is sent {', '.join(sorted(SAMPLING))}.")
     elif issubclass(kind, InContext):

@@ -1,6 +1,7 @@
 """What a chat model is asked. Each request shows other real rows and suggests another angle."""
 
 import json
+import math
 import random
 from collections.abc import Sequence
 from functools import cached_property
@@ -26,10 +27,10 @@ class Prompts:
     def __init__(self, corpus: Corpus, shots: int, seed: int) -> None:
         self.corpus, self.grid, self.shots, self.seed = corpus, corpus.grid, shots, seed
 
-    def prompt(self, wanted: Combination, turn: int, count: int) -> str:
-        """The `turn`-th request for `count` texts of a cell."""
+    def prompt(self, wanted: Combination, turn: int, count: int, share: float = 1) -> str:
+        """The `turn`-th request for `count` texts of a cell, with a `share` of its examples."""
         angles = random.Random(derive_seed(self.seed, wanted)).sample(_ANGLES, len(_ANGLES))
-        shown = self._examples(wanted, random.Random(derive_seed(self.seed, wanted, turn)))
+        shown = self.examples(wanted, turn, share)
         blocks = [
             "\n".join([self._labels(cell), *(self._quoted(text) for text in texts)])
             for cell, texts in shown.items()
@@ -44,13 +45,15 @@ class Prompts:
                 "Every text must fit every one of those labels, and read like a real row in its "
                 "language, voice, length and spelling. Do not copy or merely reword an example. "
                 f"{angles[turn % len(angles)]} "
-                "Reply with a JSON array of strings and nothing else.",
+                 "Write every detail out, with no placeholder to fill in. "
+                'Reply with JSON in the form {"texts": ["...", "..."]} and nothing else.',
             ]
         )
 
-    def _examples(self, wanted: Combination, rng: random.Random) -> dict[Combination, list[str]]:
+    def examples(self, wanted: Combination, turn: int, share: float = 1) -> dict[Combination, list[str]]:
         """The cell's own rows, and those of the nearest cells with each of its attributes, fill
         most of the places. The nearest cell comes last."""
+        rng = random.Random(derive_seed(self.seed, wanted, turn))
         cells = by_nearness(wanted, rng.sample(self.corpus.cells, len(self.corpus.cells)))
         carriers = [
             [cell for cell in cells if cell[i] == attribute and cell != wanted]
@@ -61,7 +64,7 @@ class Prompts:
             : 2 * len(wanted) + len(own)
         ]
         drawn = {c: rng.sample(self._rows[c], min(self.shots, len(self._rows[c]))) for c in near}
-        rows = set(by_turns(drawn.values())[: self.shots])
+        rows = set(by_turns(drawn.values())[: math.ceil(share * self.shots)])
         shown = {c: [self.corpus.texts[r] for r in drawn[c] if r in rows] for c in reversed(near)}
         return {cell: texts for cell, texts in shown.items() if texts}
 

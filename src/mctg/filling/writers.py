@@ -1,4 +1,4 @@
-"""The two kinds of writer: a generator on this machine, and a chat model behind an endpoint."""
+"""What every writer of `fill` does, and the writer that is a generator on this machine."""
 
 import math
 import re
@@ -12,29 +12,24 @@ from typing import Any, ClassVar, NamedTuple
 
 import torch
 
-from mctg.chat.client import SAMPLING, THINKING_TOKENS, Endpoint, client_library
-from mctg.chat.replies import texts_in
 from mctg.core.errors import MctgError
 from mctg.core.grid import Combination, Grid
-from mctg.core.hashing import derive_seed, digest
+from mctg.core.hashing import digest
 from mctg.core.jobs import Job, JobStore, Workspace
 from mctg.core.progress import log
 from mctg.core.settings import LoopSettings
 from mctg.data.corpus import Corpus
 from mctg.filling.cells import Cells
 from mctg.filling.plan import FillPlan
-from mctg.filling.prompts import Prompts
 from mctg.lm.sampler import Request
 from mctg.methods.contract import Method
 from mctg.methods.fluent import Fluent
 from mctg.methods.generator import Generator
-from mctg.methods.in_context import InContext, InContextSettings
+from mctg.methods.in_context import InContext
 from mctg.methods.jobs import Train
 from mctg.training.loop import Session
 
-_BYTES_A_TOKEN = 4
-_UNREADABLE_TRIES = 3
-_CHAT_YIELD, _LOCAL_YIELD = 0.8, 0.35
+_LOCAL_YIELD = 0.35
 # What a text costs, in passes of the backbone over it.
 _TRAINING_PASSES, _CANDIDATE_PASSES = 3, 6
 # Fitting the two checks costs about as much on any table, since their updates are capped.
@@ -46,10 +41,11 @@ Turn = tuple[Combination, int]
 
 
 class Response(NamedTuple):
-    """The candidates that one request gave, and the tokens that it took."""
+    """The candidates that one request gave."""
 
     texts: list[str]
-    tokens: int = 0
+    shown: Sequence[str] = ()
+    """A digest of each real row that the request showed."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,7 +57,7 @@ class KeepAnswers(Job):
     answers: Mapping[Turn, Response]
 
     def identity(self) -> list[object]:
-        return [self.writer, list(self.answers)]
+        return [self.writer, list(self.answers.items())]
 
     def run(self, place: Workspace) -> dict[str, Any]:
         return {"writer": self.writer, "answers": list(self.answers.items())}
@@ -77,8 +73,6 @@ class Writer(ABC):
     plan: FillPlan
     corpus: Corpus
     """The table, on a grid that has any new attributes."""
-    max_requests: int | None = None
-    max_tokens: int | None = None
     answers: dict[Turn, Response] = field(default_factory=dict, init=False)
     store: JobStore = field(init=False)
 
@@ -86,17 +80,14 @@ class Writer(ABC):
     def texts_per_request(self) -> int:
         return 1
 
-    @property
-    def usage(self) -> dict[str, int] | None:
-        """The requests and tokens that the whole fill has been charged, if it is charged."""
-        return None
-
     def resume(self, store: JobStore) -> None:
         """Keep what is trained or answered in `store`, and take up what is there."""
         self.store = store
+        rows = set(map(digest, self.corpus.real.texts))
         for result in store.results(KeepAnswers.kind):
             if result["writer"] == self._name:
-                self.answers |= {(tuple(c), n): Response(*r) for (c, n), r in result["answers"]}
+                kept = {(tuple(c), n): Response(*r) for (c, n), r in result["answers"]}
+                self.answers |= {turn: r for turn, r in kept.items() if rows.issuperset(r.shown)}
         if self.answers:
             log.info(f"Resuming with the {len(self.answers):,} answers kept in {store.path}.")
 
@@ -109,10 +100,9 @@ class Writer(ABC):
 
     @abstractmethod
     def identity(self) -> list[object]:
-        """All that changes the answers, apart from the table and the training."""
+        """All that makes an answer stale, apart from the loss of a row that it was shown."""
 
-    @abstractmethod
-    def check(self, table: Grid, cells: Cells) -> None:
+    def check(self, table: Grid, cells: Cells) -> None:  # noqa: B027
         """Refuse cells that it cannot write. `table` is the grid without any new attributes."""
 
     @abstractmethod
@@ -124,32 +114,23 @@ class Writer(ABC):
         """Record an answer to each request, or to as many as a cap allows."""
 
     @cached_property
-    def _training(self) -> Train:
-        return Train(self.plan.recipe.method.name, self.corpus, self.plan.recipe, self.plan.seed)
-
-    @cached_property
     def _name(self) -> str:
-        saved = self.plan.saved and dict(self.plan.saved.training)
-        return digest(self._training.name, saved, self.identity())
+        return digest(self.identity())
 
 
 class LocalWriter(Writer):
     surplus, knows_more = 3, False
 
     def identity(self) -> list[object]:
-        return self.plan.recipe.decoding_identity()
+        saved = self.plan.saved and dict(self.plan.saved.training)
+        return [self._training.name, saved, self.plan.recipe.decoding_identity()]
 
     def check(self, table: Grid, cells: Cells) -> None:
         method, saved = self.plan.recipe.method, self.plan.saved
-        if self.max_requests or self.max_tokens:
-            raise MctgError(
-                f"--max-requests and --max-total-tokens limit an endpoint, and {method.name} runs "
-                "on this machine. Leave them out, or limit its work with --tries."
-            )
         if not saved and self.corpus.grid != table and not method.load().reads_descriptions:
             raise MctgError(
                 f"{method.name} learns an attribute from its rows, so it cannot write for --new. "
-                "Use --method fluent, or better, --method in-context with an endpoint."
+                "Use --method fluent, or better, a chat model with --model."
             )
         for cell in cells if saved else ():
             try:
@@ -184,6 +165,10 @@ class LocalWriter(Writer):
         self.record({turn: Response([text] if text else []) for turn, text in zip(turns, tidied)})
 
     @cached_property
+    def _training(self) -> Train:
+        return Train(self.plan.recipe.method.name, self.corpus, self.plan.recipe, self.plan.seed)
+
+    @cached_property
     def _generator(self) -> Generator:
         if self.plan.saved:
             return self.plan.saved.with_recipe(self.plan.recipe)
@@ -214,109 +199,3 @@ def _seconds_a_pass(method: Method, corpus: Corpus) -> float:
         rows = [[backbone.end] * length] * _TIMED_TEXTS
         backbone.nll(backbone.no_prefix(_TIMED_TEXTS), rows).cpu()
     return (time.perf_counter() - started) / _TIMED_TEXTS
-
-
-class ChatWriter(Writer):
-    surplus, knows_more = 1.2, True
-    _has_answered = False
-
-    @property
-    def texts_per_request(self) -> int:
-        return self._settings.rows_per_request
-
-    @property
-    def usage(self) -> dict[str, int]:
-        """Interrupted runs count too, and requests that failed do not."""
-        tokens = sum(response.tokens for response in self.answers.values())
-        return {"requests": len(self.answers), "tokens": tokens}
-
-    def identity(self) -> list[object]:
-        return [self.texts_per_request, self.plan.recipe.generation.model_dump()]
-
-    def check(self, table: Grid, cells: Cells) -> None:
-        client_library()
-
-    def estimate(self, cells: Cells) -> dict[str, Any]:
-        each = _CHAT_YIELD * self.texts_per_request
-        requests = {c: math.ceil(cell.needed * self.surplus / each) for c, cell in cells.items()}
-        reply = self.texts_per_request * self._text_tokens
-        tokens = sum(n * (_tokens_in(self._prompt((c, 0))) + reply) for c, n in requests.items())
-        prompt = self._prompt((next(iter(cells)), 0))
-        return {"prompt": prompt, "requests": sum(requests.values()), "tokens": tokens}
-
-    def answer(self, turns: Sequence[Turn]) -> None:
-        waiting, unreadable = list(turns), 0
-        with self._endpoint.connect() as client:
-            while wave := self._affordable(waiting):
-                # One request goes first, to find a wrong key or a refused option only once.
-                wave = wave if self._has_answered else wave[:1]
-                read = self._endpoint.concurrently(lambda turn: self._ask(client, turn), wave)
-                self._has_answered |= any(read)
-                unreadable += read.count(False)
-                if not self._has_answered and unreadable >= _UNREADABLE_TRIES:
-                    raise self._endpoint.not_a_chat_api()
-                waiting = [turn for turn in waiting if turn not in self.answers]
-
-    def _ask(self, client: Any, turn: Turn) -> bool:
-        """Whether the answer was a chat completion."""
-        prompt, seed = self._prompt(turn), derive_seed(self.plan.seed, turn) % 2**31
-        options = self.plan.recipe.generation.model_dump(include=SAMPLING)
-        options |= {"max_tokens": self._reply_tokens, "seed": seed}
-        if reply := self._endpoint.reply(client, prompt, options):
-            tokens = reply.tokens or _tokens_in(prompt + reply.text)
-            self.record({turn: Response(texts_in(reply, *self._style), tokens)})
-        elif self._has_answered:
-            self.record({turn: Response([])})
-        return reply is not None
-
-    def _affordable(self, turns: Sequence[Turn]) -> Sequence[Turn]:
-        """As many as stay within the caps even if each reply is as long as it may be."""
-        if self.max_requests is not None:
-            turns = turns[: max(0, self.max_requests - self.usage["requests"])]
-        if self.max_tokens is None:
-            return turns
-        left = self.max_tokens - self.usage["tokens"]
-        longest = self._reply_tokens + (THINKING_TOKENS if self._endpoint.thinks else 0)
-        for count, turn in enumerate(turns):
-            if (left := left - longest - 2 * _tokens_in(self._prompt(turn))) < 0:
-                return turns[:count]
-        return turns
-
-    def _prompt(self, turn: Turn) -> str:
-        return self._prompts.prompt(*turn, self.texts_per_request)
-
-    @property
-    def _reply_tokens(self) -> int:
-        longest = max(self.plan.recipe.generation.max_tokens, 2 * self._text_tokens)
-        return self.texts_per_request * longest
-
-    @cached_property
-    def _text_tokens(self) -> int:
-        """Of a usual text, with the punctuation that an array puts around it."""
-        texts = self._prompts.corpus.texts
-        return 3 + sum(map(_tokens_in, texts)) // len(texts)
-
-    @cached_property
-    def _style(self) -> tuple[bool, bool]:
-        """Whether the table's texts often have several lines, and whether they have bold marks."""
-        texts = self._prompts.corpus.texts
-        lines, bold = (fmean(mark in text for text in texts) for mark in ("\n", "**"))
-        return lines > 0.2, bold > 0.05
-
-    @cached_property
-    def _settings(self) -> InContextSettings:
-        settings = self.plan.recipe.typed_settings()
-        assert isinstance(settings, InContextSettings)
-        return settings
-
-    @cached_property
-    def _prompts(self) -> Prompts:
-        return Prompts(self.corpus.real, self._settings.shots, self.plan.seed)
-
-    @cached_property
-    def _endpoint(self) -> Endpoint:
-        return self._settings.api()
-
-
-def _tokens_in(text: str) -> int:
-    return math.ceil(len(text.encode(errors="replace")) / _BYTES_A_TOKEN)

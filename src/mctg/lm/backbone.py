@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from datetime import datetime
 from typing import Any, Self
 
 import torch
@@ -26,6 +27,8 @@ from mctg.lm.prefix import Prefix
 from mctg.lm.stream import Stream
 
 _PASS_POSITIONS = 2048
+# Some chat templates tell the model today's date, so a seed would give other texts tomorrow.
+_TEMPLATE_DATE = datetime(2025, 1, 1)
 
 _CALIBRATION_TEXT = (
     "We got there at 7:30 and waited an hour, but the soup was great! I don't know why they "
@@ -64,7 +67,7 @@ class Backbone(nn.Module):
         self.width: int = self.model.get_input_embeddings().embedding_dim
         # Past a sliding window the prefix would drop out of sight, so the window is the limit.
         names = ("max_position_embeddings", "max_seq_len", "sliding_window")
-        limits = (getattr(self.model.config, name, None) for name in names)
+        limits = (getattr(self.config, name, None) for name in names)
         self.context: int = min((limit for limit in limits if limit), default=2**20)
         self.eval()
         self.slot_shape = check_backbone(self, 1e-3 if dtype == torch.float32 else 0.25)
@@ -72,9 +75,16 @@ class Backbone(nn.Module):
 
     @property
     def body(self) -> Any:
-        """The model without its output layer, and without a wrapper that PEFT has put around it."""
+        """The model without its output layer, any part that sees images, and a wrapper that PEFT
+        has put around it."""
         wrapped = hasattr(self.model, "get_base_model")
-        return (self.model.get_base_model() if wrapped else self.model).base_model
+        body = (self.model.get_base_model() if wrapped else self.model).base_model
+        return getattr(body, "language_model", body)
+
+    @property
+    def config(self) -> Any:
+        """Of the language model, which a model that also sees images keeps apart."""
+        return self.model.config.get_text_config()
 
     @property
     def device(self) -> torch.device:
@@ -117,7 +127,7 @@ class Backbone(nn.Module):
     def logits(self, hidden: Tensor) -> Tensor:
         """Next-token logits from last-layer states."""
         logits: Tensor = self.model.get_output_embeddings()(hidden)
-        config = self.model.config
+        config = self.config
         if (scale := _logit_scale(config)) != 1:
             logits = logits * scale
         if cap := getattr(config, "final_logit_softcapping", None):
@@ -127,7 +137,7 @@ class Backbone(nn.Module):
     def output_weight(self) -> Tensor:
         """[token, width]: the output layer's matrix, scaled as the model scales its logits."""
         weight: Tensor = self.model.get_output_embeddings().weight
-        scale = _logit_scale(self.model.config)
+        scale = _logit_scale(self.config)
         return weight if scale == 1 else weight * scale
 
     def no_prefix(self, rows: int) -> Prefix:
@@ -160,6 +170,7 @@ class Backbone(nn.Module):
             [[{"role": "user", "content": prompt}] for prompt in prompts],
             add_generation_prompt=True,
             enable_thinking=False,
+            strftime_now=_TEMPLATE_DATE.strftime,
             return_dict=False,
         )
         if self._starts_chat and chats[0][0] != self.start:
@@ -262,7 +273,7 @@ class Backbone(nn.Module):
         return self.stream(prefix).feed(inputs, mask, layers), mask
 
     def _head_nll(self, hidden: Tensor, targets: Tensor) -> Tensor:
-        head, config = self.model.get_output_embeddings(), self.model.config
+        head, config = self.model.get_output_embeddings(), self.config
         plain = head.bias is None and not getattr(config, "final_logit_softcapping", None)
         if plain and not self._second_order:
             return head_nll(hidden, self.output_weight(), targets)
@@ -282,7 +293,7 @@ def check_backbone(backbone: Backbone, tolerance: float) -> tuple[int, int, int]
         f"{backbone.ref.name} cannot be a backbone: it needs to be a causal model with attention "
         "in every layer, such as GPT-2 or Llama"
     )
-    kinds = set(getattr(model.config, "layer_types", None) or ())
+    kinds = set(getattr(backbone.config, "layer_types", None) or ())
     if kinds - {"full_attention", "sliding_attention"}:
         raise MctgError(f"{refusal}.")
     try:

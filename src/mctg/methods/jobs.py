@@ -1,11 +1,13 @@
 """The jobs that train a method and write with it. They are handed only seen rows."""
 
 import time
+from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from mctg.chat.ledger import charged_to
 from mctg.core.grid import Combination, Grid
 from mctg.core.jobs import Job, Workspace, job_result
 from mctg.core.settings import LoopSettings
@@ -15,6 +17,7 @@ from mctg.lm.device import describe_machine
 from mctg.lm.sampler import Request
 from mctg.methods.drafts import DraftFilter, FilterModel
 from mctg.methods.generator import Generator, fit_generator, read_generator
+from mctg.methods.in_context import InContext
 from mctg.methods.recipe import Recipe
 from mctg.training.loop import Session
 
@@ -67,8 +70,19 @@ class TrainToKeep(Train):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Generate(Job):
+class WriteTexts(Job):
+    """It gives the texts of a row, in the file `TEXTS`."""
+
     kind = "generate"
+
+    @property
+    @abstractmethod
+    def count(self) -> int:
+        """The most texts that it gives."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Generate(WriteTexts):
     train: Train
     samples: Mapping[Combination, int]
 
@@ -85,27 +99,47 @@ class Generate(Job):
     def identity(self) -> list[object]:
         return [*self.train.recipe.decoding_identity(), list(self.samples.items())]
 
+    @property
+    def chats(self) -> bool:
+        return self.train.recipe.chats
+
+    @property
+    def count(self) -> int:
+        return len(self.requests)
+
+    @property
+    def requests(self) -> list[Request]:
+        return [
+            Request(combination, opening, sample, self.train.seed)
+            for combination, samples in self.samples.items()
+            for opening in self.train.recipe.generation.openings
+            for sample in range(samples)
+        ]
+
     def check(self, device: str) -> None:
-        self.train.recipe.build(self.train.seen.grid, device)
+        method = self.train.recipe.build(self.train.seen.grid, device)
+        if self.chats:
+            method.settings.server().check()
+
+    def estimate(self, device: str) -> dict[str, Any]:
+        recipe = self.train.recipe
+        method = self.train.fit(Session(self.train.seed), device).method
+        assert isinstance(method, InContext)
+        return method.estimate(self.requests * recipe.drafts(), recipe.generation)
 
     def run(self, place: Workspace) -> dict[str, Any]:
-        recipe, folder = self.train.recipe, place.inputs["train"]
+        requests, folder = self.requests, place.inputs["train"]
         generator = self.train.generator(folder, place.device)
         if "filter" in place.inputs:
             generator = generator.with_filter(place.inputs["filter"])
-        requests = [
-            Request(combination, opening, sample, self.train.seed)
-            for combination, samples in self.samples.items()
-            for opening in recipe.generation.openings
-            for sample in range(samples)
-        ]
         started = time.perf_counter()
-        texts = generator.write(requests)
+        with charged_to(self, place.store) as record:
+            texts = generator.write(requests)
         seconds = time.perf_counter() - started
         write_texts(
             place, generator.grid, zip((r.combination for r in requests), texts, strict=True)
         )
-        return {"training": job_result(folder), "seconds_per_text": seconds / len(texts)}
+        return {"training": job_result(folder), "seconds_per_text": seconds / len(texts), **record}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

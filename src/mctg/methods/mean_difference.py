@@ -37,7 +37,7 @@ class MeanDifference(Method):
     vectors: Tensor
 
     def build(self) -> None:
-        config, chosen = self.backbone.model.config, self.settings.layer
+        config, chosen = self.backbone.config, self.settings.layer
         self.layer = (config.num_hidden_layers - 1) // 2 if chosen is None else chosen
         find_layer(self.backbone.body, self.layer)
         self.register_buffer("vectors", torch.zeros(sum(self.grid.shape), config.hidden_size))

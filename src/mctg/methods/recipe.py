@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from mctg.chat.settings import ChatSettings
 from mctg.core.config import Config, Overrides
 from mctg.core.errors import unknown
 from mctg.core.grid import Combination, Grid
@@ -43,7 +44,8 @@ class Recipe:
         name = config.method_name(label)
         method = MethodRef.resolve(name)
         names = cls.names(label, config)
-        settings = config.settings(method.load().Settings, *names).model_dump(mode="json")
+        typed = config.settings(method.load().Settings, *names)
+        settings = typed.with_files_read().model_dump(mode="json")
         models = {
             k: ModelRef.resolve(settings[k], pins) for k in _MODEL_SETTINGS if settings.get(k)
         }
@@ -65,10 +67,16 @@ class Recipe:
         shared = ["best_of"] if self.takes_filter() else []
         return {name: values[name] for name in [*self.method.load().decoding_settings, *shared]}
 
+    @property
+    def chats(self) -> bool:
+        """Whether a chat model behind an API writes its texts."""
+        settings = self.typed_settings()
+        return isinstance(settings, ChatSettings) and settings.remote
+
     def adjustable(self) -> list[str]:
         """The settings that can change once the method is trained."""
-        server = [name for name in ("endpoint", "endpoint_model") if name in self.settings]
-        return [*self.decoding(), *server]
+        server = ChatSettings.model_fields if isinstance(self.typed_settings(), ChatSettings) else ()
+        return list(dict.fromkeys([*self.decoding(), *server]))
 
     def takes_filter(self) -> bool:
         """False for a method whose settings declare `best_of` anew, as it writes its own drafts."""
@@ -113,7 +121,12 @@ class Recipe:
     def with_options(self, options: Overrides) -> "Recipe":
         """With other decoding settings. As in `train`, one may stand under its method's name."""
         stored = {**self.settings, "generation": self.generation.model_dump()}
-        config = Config(stored, Config.of(options).given(self.method.base, self.method.name))
+        given = Config.of(options).given(self.method.base, self.method.name)
+        if given.keys() & {"model", "endpoint_model"} and self.settings.get("model"):
+            stored |= {"model": "", "endpoint": ""}
+        elif "model" in given and self.chats:  # Its key is not for the stored server.
+            stored |= {"endpoint": "", "endpoint_model": ""}
+        config = Config(stored, given)
         for name in config.overrides:
             if name not in (allowed := ["generation", *self.adjustable()]):
                 raise unknown(f"decoding setting of {self.method.name}", name, allowed)

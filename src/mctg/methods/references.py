@@ -10,11 +10,11 @@ from transformers import AutoTokenizer
 
 from mctg.core.grid import Combination, Grid, nearest
 from mctg.core.hashing import derive_seed
-from mctg.core.jobs import Job, Workspace
+from mctg.core.jobs import Workspace
 from mctg.data.corpus import Corpus, canonical
 from mctg.data.words import words
 from mctg.lm.models import ModelRef
-from mctg.methods.jobs import write_texts
+from mctg.methods.jobs import WriteTexts, write_texts
 from mctg.protocols.space import attribute_matrix
 from mctg.protocols.split import Split
 
@@ -83,8 +83,7 @@ def string_keywords(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DrawRealTexts(Job):
-    kind = "generate"
+class DrawRealTexts(WriteTexts):
     reference: str
     pool: Corpus
     split: Split
@@ -92,6 +91,10 @@ class DrawRealTexts(Job):
     tokenizer: ModelRef
     max_tokens: int
     seed: int
+
+    @property
+    def count(self) -> int:
+        return sum(self.wanted.values())
 
     def identity(self) -> list[object]:
         source = [self.reference, self.pool.digest, self.split.seen, list(self.wanted.items())]
@@ -111,11 +114,14 @@ class DrawRealTexts(Job):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class StringKeywords(Job):
-    kind = "generate"
+class StringKeywords(WriteTexts):
     seen: Corpus
     wanted: Mapping[Combination, int]
     seed: int
+
+    @property
+    def count(self) -> int:
+        return sum(self.wanted.values())
 
     def identity(self) -> list[object]:
         return ["keywords", self.seen.digest, list(self.wanted.items()), self.seed]
@@ -126,12 +132,15 @@ class StringKeywords(Job):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ImportTexts(Job):
+class ImportTexts(WriteTexts):
     """Texts that another tool generated."""
 
-    kind = "generate"
     grid: Grid
     texts: Sequence[tuple[Combination, str]]
+
+    @property
+    def count(self) -> int:
+        return len(self.texts)
 
     def identity(self) -> list[object]:
         return [list(self.grid.aspects), self.texts]

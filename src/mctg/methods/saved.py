@@ -87,6 +87,9 @@ def _risk(manifest: Mapping[str, Any]) -> str:
     risks = []
     if not (method := MethodRef(manifest["method"])).built_in:
         risks.append(f"run the code in {method.location}")
-    if endpoint := manifest["settings"].get("endpoint"):
+    settings = manifest["settings"]
+    if endpoint := settings.get("endpoint"):
         risks.append(f"send your API key and texts to {endpoint}")
+    elif method.built_in and (model := settings.get("model")):
+        risks.append(f"send your API key and texts to {model}")
     return " and ".join(risks)

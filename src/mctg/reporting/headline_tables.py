@@ -23,6 +23,7 @@ _WORTH = ReportColumn("Worth", "worth", 2, share=False)
 _ACCURACY = ReportColumn("Accuracy", "accuracy")
 _JOINT = ReportColumn("Joint", "joint_accuracy")
 _GAP = ReportColumn("Gap", "gap")
+_FAILED = ReportColumn("Failed texts", "failed_texts", 0, share=False)
 _DIST3 = ReportColumn("Dist-3", "dist3", 2, share=False)
 
 
@@ -103,6 +104,7 @@ def _headline(setting: Setting) -> ReportTable:
         replace(_GAP, best=min, interval=False),
         replace(setting.perplexity, best=min),
         replace(_DIST3, best=max),
+        *([_FAILED] if any(row.get("failed_texts") for row in rows.values()) else []),
     ]
     usable, drafts = (_has(rows.values(), key) for key in ("usable", "best_of"))
     caption = setting.caption(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from mctg.chat.ledger import in_words, usage_of
 from mctg.core.jobs import job_result
 from mctg.core.run_folder import SCORES, RunFolder, read_values
 from mctg.core.storage import DamagedFileError, read_json_lines
@@ -40,6 +41,10 @@ class Results:
     plan: Sequence[Mapping[str, Any]] = ()
     """After a dry run, each job and whether it is done."""
     ratings: Ratings = field(default_factory=Ratings)
+    usage: Mapping[str, Any] | None = None
+    """What the run folder's jobs have asked of chat models."""
+    estimate: Mapping[str, Any] | None = None
+    """After a dry run, what the unfinished jobs would ask of them."""
 
     @classmethod
     def read(cls, folder: RunFolder, manifest: Mapping[str, Any] | None = None) -> "Results":
@@ -65,7 +70,8 @@ class Results:
                 finished.append(_read_run(folder, cell))
             except DamagedFileError as error:
                 missing[key].append(error.fault)
-        return cls(manifest, runs, dict(missing), ratings=Ratings.read(folder.path))
+        ratings = Ratings.read(folder.path)
+        return cls(manifest, runs, dict(missing), ratings=ratings, usage=usage_of(folder))
 
     def __repr__(self) -> str:
         return f"Results({len(self.rows)} rows, jobs={dict(self.jobs)})"
@@ -111,6 +117,7 @@ class Results:
                 row
                 | {
                     "judge_accuracy": held_out and held_out["accuracy"],
+                    "chat_model": ", ".join(self.chat_models(key[1])) or None,
                     "best_of": _best_of(self.manifest["methods"][key[1]]),
                     "splits": len({run.split["index"] for run in runs}),
                     "seeds": len({run.seed for run in runs}),
@@ -123,6 +130,17 @@ class Results:
                 }
             )
         return rows
+
+    def chat_models(self, label: str) -> list[str]:
+        """The chat models that wrote a row's texts, as their server named them."""
+        runs = (run for key, some in self.runs.items() if key[1] == label for run in some)
+        served = {name for run in runs for name in run.record.get("chat", {}).get("models", ())}
+        about = self.manifest["methods"][label]
+        settings = about.get("settings", {})
+        asked = settings.get("endpoint_model") or (
+            settings.get("model") if about["method"] == "in-context" else None
+        )
+        return sorted(served) or ([asked] if asked else [])
 
     def row(self, key: Key, side: str) -> dict[str, Any] | None:
         return self._rows_by_key.get((*key, side))
@@ -196,6 +214,14 @@ class Results:
             for run in runs
             for label, cause in run.unscored.items()
         ]
+        notes += [
+            "{dataset}, {method}, {protocol}: {failed_texts} of the {texts} {side} texts failed, "
+            "being blank, refused or stubs. They count as wrong.".format_map(row)
+            for row in self.rows
+            if row["failed_texts"]
+        ]
+        if self.usage:
+            notes.append(f"Chat models took {in_words(self.usage)}.")
         ran = defaultdict(set)
         for key, runs in self.runs.items():
             if key not in self.missing:
@@ -239,6 +265,8 @@ class Results:
             "notes": self.notes,
             "jobs": dict(self.jobs),
             **({"ratings": self.rated} if self.rated else {}),
+            **({"usage": self.usage} if self.usage else {}),
+            **({"estimate": self.estimate} if self.estimate else {}),
             **({"plan": self.plan} if self.plan else {}),
         }
 

@@ -188,10 +188,11 @@ def provenance_tables(results: Results) -> list[ReportTable]:
         runs = [run for key, some in results.runs.items() if key[1] == label for run in some]
         trainings = [run.record["training"] for run in runs if "training" in run.record]
         backbone = about.get("models", {}).get("backbone")
+        local = f"{backbone['name']} @ {backbone['revision'][:8]}" if backbone else MISSING
         methods.append(
             [
                 label,
-                f"{backbone['name']} @ {backbone['revision'][:8]}" if backbone else MISSING,
+                ", ".join(results.chat_models(label)) or local,
                 ", ".join(map(str, sorted({run.seed for run in runs}))),
                 "; ".join(sorted({training["machine"] for training in trainings})) or MISSING,
                 str(len(runs)),
@@ -212,7 +213,7 @@ def provenance_tables(results: Results) -> list[ReportTable]:
         ReportTable("Data and judges", data_header, data, 4),
         ReportTable(
             "Methods",
-            ["Method", "Backbone", "Seeds", "Trained on", "Runs", "Training, s a run"],
+            ["Method", "Model", "Seeds", "Trained on", "Runs", "Training, s a run"],
             methods,
             4,
         ),

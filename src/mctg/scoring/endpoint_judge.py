@@ -1,26 +1,20 @@
-"""A judge that is a model behind an OpenAI-compatible API."""
+"""A judge that is a chat model."""
 
 import json
 import re
 from collections.abc import Sequence
+from typing import Any
 
-from pydantic import Field, field_validator
-
-from mctg.chat.client import Endpoint, check_url
+from mctg.chat.client import ChatClient, Question, Task, object_of
+from mctg.chat.replies import Reply, json_in, tokens_in
+from mctg.chat.settings import ChatSettings
 from mctg.scoring.contract import Scorer, ScorerSettings, Scores, Texts
 
+_SPARE_TOKENS = 200
 
-class EndpointJudgeSettings(ScorerSettings):
-    endpoint: str = Field(description="base URL of the API")
-    endpoint_model: str = Field(min_length=1, description="the model to ask there")
-    timeout: float = Field(60, gt=0, description="seconds a request")
-    retries: int = Field(5, ge=0, description="further tries, with back-off")
 
-    @field_validator("endpoint")
-    @classmethod
-    def _is_a_url(cls, url: str) -> str:
-        check_url(url)
-        return url
+class EndpointJudgeSettings(ChatSettings, ScorerSettings):
+    pass
 
 
 class EndpointJudge(Scorer[EndpointJudgeSettings]):
@@ -35,11 +29,27 @@ class EndpointJudge(Scorer[EndpointJudgeSettings]):
     def score(self, texts: Texts) -> Scores:
         return {"verdict": self.verdicts(texts.texts)}
 
+    def estimate(self, count: int) -> dict[str, Any]:
+        texts = sorted(self.reference.real.texts, key=len)
+        question = self._question(texts[len(texts) // 2][: 4 * 64])
+        reply = question.max_tokens - _SPARE_TOKENS
+        return ChatClient(self.settings).estimate([(question, reply, count)])
+
     def verdicts(self, texts: Sequence[str]) -> list[dict[str, str | None]]:
-        s = self.settings
-        api = Endpoint(s.endpoint, s.endpoint_model, s.timeout, s.retries)
-        replies = api.ask([(self.prompt(text), {"temperature": 0, "seed": 0}) for text in texts])
-        return [self.read(reply) for reply in replies]
+        def task(question: Question) -> Task[dict[str, str | None]]:
+            return Task(lambda _: question, self.read)
+
+        distinct = [text for text in dict.fromkeys(texts) if text.strip()]
+        answers = ChatClient(self.settings).ask([task(self._question(text)) for text in distinct])
+        found = {text: answer.value for text, answer in zip(distinct, answers)}
+        return [found.get(text) or dict.fromkeys(self.reference.real.grid.aspects) for text in texts]
+
+    def _question(self, text: str) -> Question:
+        aspects = self.reference.real.grid.aspects
+        fields = {a: {"type": "string", "enum": list(names)} for a, names in aspects.items()}
+        longest = json.dumps({aspect: max(names, key=len) for aspect, names in aspects.items()})
+        most = tokens_in(longest) + _SPARE_TOKENS
+        return Question(self.prompt(text), most, temperature=0, schema=object_of(fields))
 
     def prompt(self, text: str) -> str:
         grid = self.reference.real.grid
@@ -53,16 +63,19 @@ class EndpointJudge(Scorer[EndpointJudgeSettings]):
         lines.append("Reply with one JSON object that has these keys, and nothing else.")
         return "\n".join([*lines, "", f"Text: {_quoted(text)}"])
 
-    def read(self, reply: str) -> dict[str, str | None]:
+    def read(self, reply: Reply) -> dict[str, str | None] | None:
         """The last value that follows each aspect's name, in JSON or in plain lines."""
-        verdict: dict[str, str | None] = {}
+        if reply.cut_off and not reply.text.lstrip("`json\n").startswith("{"):
+            return None
+        found_json, verdict = json_in(reply), dict[str, str | None]()
+        said = json.dumps(found_json, ensure_ascii=False) if found_json else reply.text
         for aspect, names in self.reference.real.grid.aspects.items():
             longest_first = sorted(names, key=len, reverse=True)
             choices = "|".join(f"({re.escape(name)})" for name in longest_first)
             pattern = rf"""(?<!\w){re.escape(aspect)}["'*\s]*[:=]["'*\s]*(?:{choices})(?!\w)"""
-            found = [m.lastindex or 0 for m in re.finditer(pattern, reply, re.IGNORECASE)]
+            found = [m.lastindex or 0 for m in re.finditer(pattern, said, re.IGNORECASE)]
             verdict[aspect] = longest_first[found[-1] - 1] if found else None
-        return verdict
+        return verdict if any(verdict.values()) else None
 
 
 def _quoted(text: str) -> str:

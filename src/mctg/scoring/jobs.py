@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from mctg.chat.ledger import charged_to
+from mctg.chat.settings import ChatSettings
 from mctg.core.errors import MctgError
 from mctg.core.grid import Grid
 from mctg.core.jobs import Job, JobStore, Workspace, job_result
@@ -16,9 +18,10 @@ from mctg.core.storage import json_lines, read_json_lines, write_text
 from mctg.data.corpus import Corpus
 from mctg.lm.device import seeded
 from mctg.lm.models import WEIGHTS, ModelRef, load_tensors, save_tensors
-from mctg.methods.jobs import TEXTS
+from mctg.methods.jobs import TEXTS, WriteTexts
 from mctg.protocols.split import Split
 from mctg.scoring.contract import Reference, Scorer, Scores, Texts
+from mctg.scoring.endpoint_judge import EndpointJudge
 from mctg.scoring.judge import JudgeFolder, accuracy_on, train_judge
 from mctg.scoring.perplexity import perplexity_identity
 from mctg.scoring.registry import ScorerRecipe, ScorerRef, checked_scores
@@ -167,15 +170,24 @@ class ApplyScorer(Job):
     def identity(self) -> list[object]:
         return [self.scorer.name, self.split.seen]
 
+    @property
+    def chats(self) -> bool:
+        return isinstance(self.scorer.recipe.typed_settings(), ChatSettings)
+
     def check(self, device: str) -> None:
-        self.scorer.recipe.build(self.scorer.reference, device).check()
+        self.scorer.scorer(None, device).check()
+
+    def estimate(self, device: str) -> dict[str, Any]:
+        scorer = self.scorer.scorer(None, device)
+        assert isinstance(scorer, EndpointJudge) and isinstance(self.texts, WriteTexts)
+        return scorer.estimate(self.texts.count)
 
     def run(self, place: Workspace) -> dict[str, Any]:
         name = self.scorer.recipe.scorer.name
         scorer = self.scorer.scorer(place.inputs.get("scorer"), place.device)
-        with seeded(0):
+        with seeded(0), charged_to(self, place.store) as record:
             _score_sides(place, self.split, lambda t: checked_scores(name, scorer, t))
-        return {}
+        return record
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -50,7 +50,13 @@ class ScoredText:
 
     @property
     def hits(self) -> dict[str, bool]:
-        return {aspect: self.verdict[aspect] == asked for aspect, asked in self.attributes.items()}
+        """A judge names some attribute for any input, but a blank text has none."""
+        asked = self.attributes.items()
+        return {aspect: not self.failed and self.verdict[aspect] == one for aspect, one in asked}
+
+    @property
+    def failed(self) -> bool:
+        return not self.text.strip()
 
 
 def measure(texts: Sequence[ScoredText]) -> dict[str, Any]:
@@ -63,6 +69,7 @@ def measure(texts: Sequence[ScoredText]) -> dict[str, Any]:
     copies = [text.copy for text in texts if text.copy is not None]
     return {
         "texts": len(texts),
+        "failed_texts": sum(text.failed for text in texts),
         "accuracy": _mean(per_aspect.values(), 4),
         "joint_accuracy": _mean((all(hit.values()) for hit in hits if hit), 4),
         "per_aspect": per_aspect,

@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from mctg.chat.providers import names_provider
 from mctg.core.config import Config
 from mctg.core.errors import MctgError, unknown
 from mctg.core.migrations import naming_values
@@ -62,15 +64,15 @@ class ScorerRecipe:
 def scorer_recipes(
     added: Sequence[str], judges: Mapping[str, str], config: Config, methods: Collection[str]
 ) -> dict[str, ScorerRecipe]:
-    """The default scorers, those `added` and the `judges` that are URLs, by label, less any that
-    are switched off."""
+    """The default scorers, those `added` and the `judges` that are chat models, by label, less any
+    that are switched off."""
     reserved = {*methods, "judge", "perplexity", "copies", "generation"}
     if taken := {*added, *judges} & reserved | set(judges) & {*added, *DEFAULTS}:
         raise MctgError(f"{min(taken)} already has a meaning in this run. Choose another label.")
     endpoints = {
-        label: {"scorer": ENDPOINT_JUDGE, "endpoint": source}
+        label: {"scorer": ENDPOINT_JUDGE, "endpoint" if "://" in source else "model": source}
         for label, source in judges.items()
-        if "://" in source
+        if "://" in source or (names_provider(source) and not Path(source).is_dir())
     }
     # A method's label keeps its settings, even if a default scorer has that name.
     config = config.without(methods).with_options(endpoints)

@@ -85,7 +85,7 @@ class Session:
 
     @classmethod
     def of(cls, place: Workspace, seed: int) -> "Session":
-        return cls(seed, place.checkpoints, place.checkpoint_seconds)
+        return cls(seed, place.checkpoints, place.store.checkpoint_seconds)
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ class Compose(Method):
 
     def build(self) -> None:
         width = self.backbone.model.get_output_embeddings().in_features
-        inputs = width + self.backbone.model.config.hidden_size
+        inputs = width + self.backbone.config.hidden_size
         self.head = AdditiveHead(inputs, width, sum(self.grid.shape), self.settings)
         self.guide = Guide(inputs, self.grid)
         self.surprise = UsualSurprise(self.grid)
