@@ -122,6 +122,7 @@ def bench(table, tiny, untrained, tmp_path):
 
 @pytest.fixture
 def api(monkeypatch):
+    monkeypatch.setattr(ThreadingHTTPServer, "request_queue_size", 64)
     with ThreadingHTTPServer(("127.0.0.1", 0), Api) as server:
         server.key, server.url = "not-a-real-key-1234", f"http://127.0.0.1:{server.server_port}/v1"
         server.calls, server.paths, server.released = [], set(), threading.Event()

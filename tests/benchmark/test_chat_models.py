@@ -19,7 +19,9 @@ def options(api, untrained, models):
 @pytest.fixture
 def run(table, options, tmp_path):
     def bench(**arguments):
-        return mctg.bench(table, "in-context", out=tmp_path, options=options, max_splits=1, **arguments)
+        return mctg.bench(
+            table, "in-context", out=tmp_path, options=options, max_splits=1, **arguments
+        )
 
     return bench
 
@@ -56,7 +58,9 @@ def test_a_reasoning_models_text_is_no_longer_than_any_other(api, run, models):
 
 def test_a_filtered_prompt_is_asked_with_other_examples(api, run):
     good, filtered = api.answer, (400, {"error": {"code": "content_filter"}})
-    api.answer = lambda body: filtered if prompt_of(body) == prompt_of(api.calls[0][1]) else good(body)
+    api.answer = lambda body: (
+        filtered if prompt_of(body) == prompt_of(api.calls[0][1]) else good(body)
+    )
     results = run()
     assert not any(text.failed for text in texts_of(results))
     assert results.usage["failed"] == {"filtered": 2}
@@ -76,7 +80,16 @@ def test_a_capped_run_goes_on_and_reports_what_it_used(api, run, tmp_path):
 def test_a_judges_answers_are_paid_for_once(api, table, untrained, cli, tmp_path, monkeypatch):
     api.answer = lambda body: json.dumps({"sentiment": "positive"})
     monkeypatch.setenv("OLLAMA_BASE_URL", api.url)
-    command = ["bench", table, "--method", "real-text", "--max-splits", 1, "--out", tmp_path / "run"]
+    command = [
+        "bench",
+        table,
+        "--method",
+        "real-text",
+        "--max-splits",
+        1,
+        "--out",
+        tmp_path / "run",
+    ]
     command += ["--other-judge", "llm=ollama/m", *flags(untrained)]
     assert "about 24 requests" in cli(*command, "--dry-run").out
     assert cli(*command, "--max-requests", 9).status == 1 and len(api.calls) == 9

@@ -30,7 +30,9 @@ def ask(api):
             return Task(sized, lambda reply: (not reply.cut_off and reply.text) or None)
 
         with Ledger.open(store) as ledger:
-            answers = ChatClient(ChatSettings.parse(settings, "chat")).ask([*map(task, range(count))])
+            answers = ChatClient(ChatSettings.parse(settings, "chat")).ask(
+                [*map(task, range(count))]
+            )
             return [answer.value for answer in answers], ledger.summary()
 
     return run

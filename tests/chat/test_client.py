@@ -54,7 +54,9 @@ def test_a_prompt_that_is_cut_in_silence_is_shortened(api, ask, window):
     def answer(body):
         tokens = len(prompt_of(body)) // 4
         reply = completion("whole" if tokens < window else "cut")
-        return 200, reply | {"usage": {"prompt_tokens": min(window, tokens), "completion_tokens": 1}}
+        return 200, reply | {
+            "usage": {"prompt_tokens": min(window, tokens), "completion_tokens": 1}
+        }
 
     api.answer = answer
     texts, usage = ask(prompt="a longer word " * 1400)
@@ -67,7 +69,8 @@ def test_a_prompt_that_is_cut_in_silence_is_shortened(api, ask, window):
         completion("<think>Well", "length"),
         completion("First I weigh the", "length"),
         completion(None, "length", reasoning_content="Well"),
-        completion("The", "length") | {"usage": {"completion_tokens_details": {"reasoning_tokens": 99}}},
+        completion("The", "length")
+        | {"usage": {"completion_tokens_details": {"reasoning_tokens": 99}}},
     ],
 )
 def test_a_reply_cut_off_while_thinking_is_asked_again_with_room(api, ask, stub):
@@ -133,9 +136,9 @@ def test_answers_are_kept_as_they_arrive(api, ask, tmp_path):
 
 
 def test_a_cap_on_tokens_holds_with_requests_in_flight_and_is_nearly_reached(api, ask, tmp_path):
-    with pytest.raises(mctg.MctgError, match="after 9 requests and 990 tokens"):
+    with pytest.raises(mctg.MctgError, match="after 8 requests and 880 tokens"):
         ask(count=50, store=JobStore(tmp_path, caps=Caps(tokens=1000)), prompt="word " * 40)
-    assert len(api.calls) == 9
+    assert len(api.calls) == 8  # A ninth could have taken 200 tokens.
 
 
 def test_an_interrupt_does_not_wait_for_a_server_that_hangs(api, ask):

@@ -23,13 +23,19 @@ def like_openai(body):
 def like_anthropic(body):
     if {"temperature", "top_p"} <= body.keys() or "seed" in body:
         message = "`temperature` and `top_p` cannot both be specified for this model."
-        return 400, {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
+        return 400, {
+            "type": "error",
+            "error": {"type": "invalid_request_error", "message": message},
+        }
     return 200, {
         "id": "msg_1",
         "type": "message",
         "role": "assistant",
         "model": "served-1",
-        "content": [{"type": "thinking", "thinking": "Hmm.", "signature": "s"}, {"type": "text", "text": "Hello."}],
+        "content": [
+            {"type": "thinking", "thinking": "Hmm.", "signature": "s"},
+            {"type": "text", "text": "Hello."},
+        ],
         "stop_reason": "end_turn",
         "usage": {"input_tokens": 100, "output_tokens": 10},
     }
@@ -61,11 +67,23 @@ def like_openrouter(body):
 DOCUMENTED = {
     "openai/gpt-4o": (like_openai, "/chat/completions", "Authorization"),
     "anthropic/claude-sonnet-5-5": (like_anthropic, "/v1/messages", "Authorization"),
-    "gemini/gemini-3.5-flash": (like_gemini, "/v1beta/models/gemini-3.5-flash:generateContent", "x-goog-api-key"),
+    "gemini/gemini-3.5-flash": (
+        like_gemini,
+        "/v1beta/models/gemini-3.5-flash:generateContent",
+        "x-goog-api-key",
+    ),
     "mistral/mistral-large-latest": (like_mistral, "/v1/chat/completions", "Authorization"),
-    "azure/gpt-4o": (like_openai, "/openai/deployments/gpt-4o/chat/completions?api-version=2024-10-21", "api-key"),
+    "azure/gpt-4o": (
+        like_openai,
+        "/openai/deployments/gpt-4o/chat/completions?api-version=2024-10-21",
+        "api-key",
+    ),
     "openrouter/openai/gpt-4o": (like_openrouter, "/chat/completions", "Authorization"),
-    "ollama/llama3.2": (lambda body: "Hello." if "max_tokens" in body else None, "/v1/chat/completions", "Authorization"),
+    "ollama/llama3.2": (
+        lambda body: "Hello." if "max_tokens" in body else None,
+        "/v1/chat/completions",
+        "Authorization",
+    ),
 }
 
 
@@ -91,7 +109,10 @@ def test_a_providers_name_and_key_are_enough(api, accounts, ask, model):
     api.answer, path, header = DOCUMENTED[model]
     texts, usage = ask(NO_ENDPOINT | {"model": model}, schema=SCHEMA, top_p=0.9)
     assert texts == ["Hello."] and usage["models"] == ["served-1"]
-    assert (usage["input_tokens"], usage["output_tokens"]) == (100 * len(api.calls), 10 * len(api.calls))
+    assert (usage["input_tokens"], usage["output_tokens"]) == (
+        100 * len(api.calls),
+        10 * len(api.calls),
+    )
     assert "JSON schema" in usage["parameters"].values()
     assert (usage["price"] is None) == model.startswith("ollama")
     assert {found.removesuffix("?beta=true") for found in api.paths} == {path}

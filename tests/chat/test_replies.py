@@ -85,7 +85,9 @@ def test_what_the_table_has_too_is_no_fault():
     assert texts_in(Reply("Hi [NAME],\n**yes**"), style) == ["Hi [NAME],\n**yes**"]
 
 
-@given(st.lists(st.text('ab ,:]}\\"\n\u00e9', min_size=1).map("x{}x".format), min_size=1), st.data())
+@given(
+    st.lists(st.text('ab ,:]}\\"\n\u00e9', min_size=1).map("x{}x".format), min_size=1), st.data()
+)
 def test_json_is_read_exactly_and_a_cut_loses_only_the_end(texts, data):
     content = json.dumps({"texts": texts}, ensure_ascii=data.draw(st.booleans()))
     assert read(content) == texts
@@ -96,7 +98,11 @@ def test_json_is_read_exactly_and_a_cut_loses_only_the_end(texts, data):
 @pytest.mark.parametrize(
     ("content", "cut_off", "text"),
     [
-        ('Sure! Here is a new review:\n\n"It was cold."\n\nI hope this helps!', False, "It was cold."),
+        (
+            'Sure! Here is a new review:\n\n"It was cold."\n\nI hope this helps!',
+            False,
+            "It was cold.",
+        ),
         ("Hmm.\n</think>\n\nIt was cold.\n\nAnd wet.", False, "It was cold.\n\nAnd wet."),
         ('{"text": "It was cold."}', False, "It was cold."),
         ("Let me know when it ships.", False, "Let me know when it ships."),
@@ -114,9 +120,17 @@ def test_a_reply_for_one_text(content, cut_off, text):
 @pytest.mark.skipif(not CASES.is_dir(), reason="the recorded replies are not here")
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("trailing-comma", 8), ("stray-quote", 8), ("objects", 8), ("thinking", 0), ("placeholders", 2)],
+    [
+        ("trailing-comma", 8),
+        ("stray-quote", 8),
+        ("objects", 8),
+        ("thinking", 0),
+        ("placeholders", 2),
+    ],
 )
 def test_recorded_replies(name, count):
     found = read((CASES / f"{name}.reply.txt").read_text(), cut_off=name == "thinking")
-    whole = [text for text in found if not text.endswith('"fragile" but it is fine, just so you know.')]
+    whole = [
+        text for text in found if not text.endswith('"fragile" but it is fine, just so you know.')
+    ]
     assert whole == json.loads((CASES / "good.json").read_text())[:count]

@@ -110,7 +110,15 @@ def test_a_cap_stops_the_requests_and_a_higher_one_goes_on(api, ask, unchecked, 
     capped = ask(out=out, max_requests=3)
     assert (len(api.calls), len(capped.rows), capped.capped) == (3, 15, True)
     assert capped.usage == {
- "requests": 3, "tokens": 330, "input_tokens": 300, "output_tokens": 30, "price": None, "models": ["served-1"], "parameters": ANY, "failed": {},}
+        "requests": 3,
+        "tokens": 330,
+        "input_tokens": 300,
+        "output_tokens": 30,
+        "price": None,
+        "models": ["served-1"],
+        "parameters": ANY,
+        "failed": {},
+    }
     whole = ask(out=out, overwrite=True)
     assert len(whole.rows) == 40 and len({b["seed"] for _, b in api.calls}) == len(api.calls)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new.csv", "new.csv.fill.json"]
@@ -343,7 +351,16 @@ def test_a_small_window_gets_fewer_rows_and_fewer_examples(api, ask, unchecked):
 
 def test_a_providers_name_is_enough_and_a_dry_run_has_its_price(table, models, cli):
     named = ["--backbone", models["gpt2"], "--judge-model", models["bert"]]
-    command = ["fill", table, "--per-cell", 30, "--model", "openai/gpt-4o-mini", *named, "--dry-run"]
+    command = [
+        "fill",
+        table,
+        "--per-cell",
+        30,
+        "--model",
+        "openai/gpt-4o-mini",
+        *named,
+        "--dry-run",
+    ]
     found = cli(*command, "--json").json["estimate"]
     listed = (0.15 * found["input_tokens"] + 0.6 * found["output_tokens"]) / 1e6
     assert found["price"] == pytest.approx(listed, rel=0.01)

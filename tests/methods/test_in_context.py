@@ -95,7 +95,9 @@ def remote(server, recipe, seen):
 
 def test_an_endpoint_gets_the_prompt_and_the_key_which_is_never_stored(server, remote, tmp_path):
     remote.save(tmp_path / "g")
-    [record] = mctg.generate(tmp_path / "g", ASKED, opening="Well,", options={"generation.max_tokens": 30})
+    [record] = mctg.generate(
+        tmp_path / "g", ASKED, opening="Well,", options={"generation.max_tokens": 30}
+    )
     [(authorization, body)] = server.calls
     assert (authorization, body["model"]) == (f"Bearer {KEY}", "m")
     assert body["messages"][0]["content"].startswith(remote.method.prompt(tuple(ASKED.values())))
@@ -134,12 +136,18 @@ def test_a_template_replaces_the_prompt_and_is_stored_whole(recipe, seen, tmp_pa
     method = fit_generator(own, seen, Session(), "cpu").method
     [(_, shown)] = method.demonstrations(cell := tuple(ASKED.values()))
     assert method.prompt(cell).startswith('On hotels, as {"a": 1}:\nsentiment: ')
-    assert method.prompt(cell).endswith(f"{shown}\n-> sentiment: negative; topic: hotels; tense: past")
+    assert method.prompt(cell).endswith(
+        f"{shown}\n-> sentiment: negative; topic: hotels; tense: past"
+    )
 
 
 @pytest.mark.parametrize(
     ("template", "message"),
-    [("{labels} {exmples}", "Did you mean 'examples'"), ("On {topic}", "ask for sentiment"), ("absent.txt", "absent.txt")],
+    [
+        ("{labels} {exmples}", "Did you mean 'examples'"),
+        ("On {topic}", "ask for sentiment"),
+        ("absent.txt", "absent.txt"),
+    ],
 )
 def test_a_bad_template_is_refused(build, template, message):
     with pytest.raises(mctg.MctgError, match=message):

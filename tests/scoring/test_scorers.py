@@ -82,7 +82,10 @@ def test_a_failing_scorer_costs_a_row_nothing_else(bench, plug_in):
         ({"scorers": "ctrl"}, "already has a meaning"),
         ({"options": {"worth.rows": 1}}, "Unknown worth setting"),
         ({"other_judges": {"natural": "x"}}, "already has a meaning"),
-        ({"other_judges": {"api": "http://127.0.0.1:1/v1"}}, "give both endpoint and endpoint_model"),
+        (
+            {"other_judges": {"api": "http://127.0.0.1:1/v1"}},
+            "give both endpoint and endpoint_model",
+        ),
     ],
 )
 def test_a_bad_scorer_is_refused_before_any_work(bench, tmp_path, arguments, message):

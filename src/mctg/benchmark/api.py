@@ -69,7 +69,9 @@ def bench(
     if ray and workers > 1:
         raise MctgError("--ray and --workers are two ways to run the same jobs. Choose one.")
     pick_device(device)
-    folder = RunFolder(Path(out).resolve(), checkpoint_seconds, Caps(max_requests, max_total_tokens))
+    folder = RunFolder(
+        Path(out).resolve(), checkpoint_seconds, Caps(max_requests, max_total_tokens)
+    )
     folder.check()
     labels, imports = distinct(methods), {k: str(v) for k, v in (texts or {}).items()}
     if not labels and "model" in Config.of(options).overrides:

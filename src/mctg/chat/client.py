@@ -82,6 +82,8 @@ class _Limits:
     refused: frozenset[str] = frozenset()
     room: int = THINKING_TOKENS
     thinks: bool | None = None
+    window: int = 0
+    """The tokens that it kept of a prompt that it cut."""
 
 
 @dataclass
@@ -211,8 +213,9 @@ class ChatClient:
             outcome = await connection.ask(exchange)
         finally:
             self._flying -= 1
-        if isinstance(outcome, Reply) and _was_cut(question.prompt, exchange.input_tokens):
-            outcome = Fault("prompt cut", f"it read only {exchange.input_tokens} tokens of a prompt")
+        read = exchange.input_tokens
+        if isinstance(outcome, Reply) and _was_cut(question.prompt, read, self._limits.window):
+            outcome = Fault("prompt cut", f"it read only {read} tokens of a prompt")
         fault = outcome.kind if isinstance(outcome, Fault) else None
         if exchange.response is None and (fault == "timed out" or self._reached):
             ledger.settle(entry, fault=fault)  # The server may have done the work.
@@ -271,7 +274,8 @@ class ChatClient:
             size = Size(size.examples / (1 if fault.kind == "reply limit" else 2), size.texts / 2)
             if task.question(size) != question:
                 log.warning(f"A request was too large for {self.server.model}, so they are halved.")
-                return replace(limits, size=size)
+                window = exchange.input_tokens if fault.kind == "prompt cut" else limits.window
+                return replace(limits, size=size, window=window)
         raise fault.error(self.server)
 
     async def _back_off(self, fault: Fault, tries: int) -> None:
@@ -315,9 +319,10 @@ def _refused_parameter(fault: Fault, exchange: "Exchange") -> str | None:
     return "response_format" if exchange.has("response_format") else None
 
 
-def _was_cut(prompt: str, counted: int) -> bool:
+def _was_cut(prompt: str, counted: int, known_window: int) -> bool:
     """Ollama drops the start of a prompt that outruns its window, and says nothing. It then counts
     fewer tokens than the prompt has words, or just as many as a window holds."""
     window = 1 << (counted - 1).bit_length()
     fills_window = window - counted <= 8 and tokens_in(prompt) > 1.05 * window
+    fills_window |= abs(counted - known_window) <= 8
     return counted >= _SMALLEST_WINDOW and (fills_window or counted < 0.9 * len(prompt.split()))

@@ -144,13 +144,17 @@ class Connection(httpx2.AsyncClient):
             return Fault("filtered", json.dumps(answer.provider_details, default=str))
         hidden = usage.details.get("reasoning_tokens") or usage.details.get("thoughts_tokens")
         reasoned = bool(answer.thinking or hidden or 0 < usage.output_tokens < written)
-        return Reply.of(self._server.without_key(content), answer.finish_reason == "length", reasoned)
+        return Reply.of(
+            self._server.without_key(content), answer.finish_reason == "length", reasoned
+        )
 
 
 def _whole(reply: dict[str, Any], model: str) -> dict[str, Any]:
     """A completion with the fields that small servers leave out and the library demands."""
     choices = reply.get("choices", ())
-    if reply.get("error") or any(c.get("error") or c.get("finish_reason") == "error" for c in choices):
+    if reply.get("error") or any(
+        c.get("error") or c.get("finish_reason") == "error" for c in choices
+    ):
         raise ValueError("the reply holds an error")
     if not choices:
         return reply

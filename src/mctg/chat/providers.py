@@ -54,7 +54,9 @@ PROVIDERS = {
         "mistral:MistralProvider",
         "mistral:MistralModel",
     ),
-    "azure": Provider(("AZURE_OPENAI_API_KEY",), "", "AZURE_OPENAI_ENDPOINT", "azure:AzureProvider"),
+    "azure": Provider(
+        ("AZURE_OPENAI_API_KEY",), "", "AZURE_OPENAI_ENDPOINT", "azure:AzureProvider"
+    ),
     "openrouter": Provider(
         ("OPENROUTER_API_KEY",),
         "https://openrouter.ai/api/v1",
@@ -86,7 +88,11 @@ def check_url(url: str) -> None:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("endpoint must be a URL such as http://localhost:8000/v1")
-    if parts.username or parts.password or dict(parse_qsl(parts.query, True)).keys() - {"api-version"}:
+    if (
+        parts.username
+        or parts.password
+        or dict(parse_qsl(parts.query, True)).keys() - {"api-version"}
+    ):
         raise ValueError(
             "settings are stored, so put the key in OPENAI_API_KEY or its provider's variable, "
             "not in the URL"

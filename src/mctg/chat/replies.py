@@ -4,15 +4,19 @@ import json
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 import json_repair
+from pydantic_core import from_json
 
 _BYTES_A_TOKEN = 4
 
-_THOUGHT_ENDS = re.compile(r"</think(?:ing)?>|</thought>|\[/THINK\]|<\|channel\|>final<\|message\|>")
+_THOUGHT_ENDS = re.compile(
+    r"</think(?:ing)?>|</thought>|\[/THINK\]|<\|channel\|>final<\|message\|>"
+)
 _THOUGHT_STARTS = re.compile(r"<think(?:ing)?>|<thought>|\[THINK\]|<\|channel\|>analysis")
 _THINKS_ALOUD = re.compile(
     r"[^\n]{0,40}?\b(?:the user (?:wants|asks|asked|is asking|needs)|thinking process"
@@ -37,7 +41,8 @@ _REFUSAL = re.compile(
 _OF_THE_TASK = r"\b(?:text|row|example|review|sentence|message|label|attribute|one|ticket)s?\b"
 _GREETING = re.compile(
     r"(?:sure|certainly|of course|absolutely|okay|ok|great|no problem)\W*$"
-    rf"|(?:\w+(?: \w+)?[,!.] )?(?:here(?:'s| is| are)|below (?:is|are)|happy to help)\b.*{_OF_THE_TASK}",
+    r"|(?:\w+(?: \w+)?[,!.] )?(?:here(?:'s| is| are)|below (?:is|are)|happy to help)"
+    rf"\b.*{_OF_THE_TASK}",
     re.IGNORECASE,
 )
 _CLOSING = re.compile(
@@ -145,7 +150,7 @@ def _json_blocks(content: str) -> list[str]:
 def _from_json(content: str) -> list[str] | None:
     if not (blocks := _json_blocks(content)):
         return [] if re.fullmatch(r"(```\w*)?[\s\[\]{}`]*|null", content) else None
-    # Objects that follow each other are one text each. Of several arrays, the longest is the answer.
+    # Objects that follow each other are one text each. Of several arrays, the longest counts.
     found = [_whole_strings(block) for block in blocks]
     if all(block.startswith("{") for block in blocks):
         return [text for texts in found for text in texts]
@@ -155,10 +160,12 @@ def _from_json(content: str) -> list[str] | None:
 def _whole_strings(block: str) -> list[str]:
     """A repair may split a string at a stray quote, or close one that was cut off. A whole one has
     a delimiter on each side."""
-    try:
+    with suppress(ValueError):
         return _strings(json.loads(block, strict=False))
-    except ValueError:
-        plain = _ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"'), block)
+    if block.startswith(('["', '{"texts"')) and not block.rstrip().endswith(("]", "}")):
+        with suppress(ValueError):  # It may be sound up to where it was cut off.
+            return _strings(from_json(block, allow_partial=True))
+    plain = _ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"'), block)
     around = r"""(?:[\[,:]|^)\s*["'\u201c]\s*%s\s*["'\u201d][ \t]*(?:[,\]}]|$)"""
     texts = _strings(json_repair.loads(block))
     return [text for text in texts if re.search(around % re.escape(text.strip()), plain, re.M)]

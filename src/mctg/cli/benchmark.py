@@ -9,7 +9,17 @@ from typer import Argument, Exit, Option
 
 import mctg
 from mctg.chat.ledger import in_words
-from mctg.cli.options import DataFlags, Device, Json, MaxRequests, MaxTotalTokens, SettingFlags, SplitFlags, pairs, parse_options
+from mctg.cli.options import (
+    DataFlags,
+    Device,
+    Json,
+    MaxRequests,
+    MaxTotalTokens,
+    SettingFlags,
+    SplitFlags,
+    pairs,
+    parse_options,
+)
 from mctg.cli.output import cell_name, print_json, print_table, say
 from mctg.core.config import merge_overrides
 from mctg.core.errors import MctgError

@@ -62,8 +62,8 @@ def train(
     *,
     out: Annotated[Path, Option(help="A new folder for the generator.")],
     method: Annotated[
-        str, Option(help="A name from `mctg methods`, or file.py:Class.")
-    ] = "compose",
+        str | None, Option(help="A name from `mctg methods` (compose), or file.py:Class.")
+    ] = None,
     split: Annotated[str | None, Option(help="Train on this split's seen side: acd:0.")] = None,
     preset: PresetName = "small",
     seed: Seed = 0,

@@ -132,7 +132,10 @@ def fill(
     folder = path and path.with_name(f".{path.name}.{work}")
     # A rehearsal writes no file, so it does not keep a fill from writing that one.
     claim = path and path.with_name(f"{path.name}.{work}") if rehearse else path
-    with claimed(claim, overwrite), job_store(folder, Caps(max_requests, max_total_tokens)) as store:
+    with (
+        claimed(claim, overwrite),
+        job_store(folder, Caps(max_requests, max_total_tokens)) as store,
+    ):
         export = None if rehearse else dataset.export()
         writer.resume(store)
         capped = collect(cells, writer, Checks(corpus, plan, store, writer.knows_more), corpus)

@@ -45,12 +45,14 @@ class Prompts:
                 "Every text must fit every one of those labels, and read like a real row in its "
                 "language, voice, length and spelling. Do not copy or merely reword an example. "
                 f"{angles[turn % len(angles)]} "
-                 "Write every detail out, with no placeholder to fill in. "
+                "Write every detail out, with no placeholder to fill in. "
                 'Reply with JSON in the form {"texts": ["...", "..."]} and nothing else.',
             ]
         )
 
-    def examples(self, wanted: Combination, turn: int, share: float = 1) -> dict[Combination, list[str]]:
+    def examples(
+        self, wanted: Combination, turn: int, share: float = 1
+    ) -> dict[Combination, list[str]]:
         """The cell's own rows, and those of the nearest cells with each of its attributes, fill
         most of the places. The nearest cell comes last."""
         rng = random.Random(derive_seed(self.seed, wanted, turn))

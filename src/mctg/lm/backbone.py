@@ -1,5 +1,6 @@
 """A causal language model, as the methods see it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -29,6 +30,7 @@ from mctg.lm.stream import Stream
 _PASS_POSITIONS = 2048
 # Some chat templates tell the model today's date, so a seed would give other texts tomorrow.
 _TEMPLATE_DATE = datetime(2025, 1, 1)
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 _CALIBRATION_TEXT = (
     "We got there at 7:30 and waited an hour, but the soup was great! I don't know why they "
@@ -166,11 +168,15 @@ class Backbone(nn.Module):
         starts. A model without a template gets the prompt as plain text."""
         if not self.tokenizer.chat_template:
             return self.token_prefix(self.encode(prompts))
+        # With today's date in the prompt, the same seed would give other texts tomorrow.
+        template = _TODAY.sub(
+            lambda call: repr(_TEMPLATE_DATE.strftime(call[2])), self.tokenizer.get_chat_template()
+        )
         chats = self.tokenizer.apply_chat_template(
             [[{"role": "user", "content": prompt}] for prompt in prompts],
             add_generation_prompt=True,
             enable_thinking=False,
-            strftime_now=_TEMPLATE_DATE.strftime,
+            chat_template=template,
             return_dict=False,
         )
         if self._starts_chat and chats[0][0] != self.start:

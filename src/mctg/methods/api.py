@@ -31,7 +31,7 @@ from mctg.training.loop import Session
 
 def train(
     data: Any,
-    method: str = "compose",
+    method: str | None = None,
     *,
     out: PathLike | None = None,
     split: str | None = None,
@@ -43,6 +43,7 @@ def train(
 ) -> Generator:
     """Fit a method on every row, or as `bench` would on a split such as `"acd:0"`.
 
+    The method is by default `compose`, or `in-context` if the option `model` names a chat model.
     With `out`, the generator is saved there, and an interrupted call goes on when repeated.
     """
     if out is not None:
@@ -57,6 +58,7 @@ def train(
     if split:  # It is for measuring, so the judge's text is left to the judge.
         corpus = dataset.generator_text.only(named_split(dataset, split, how).seen)
     config = Config.load(preset, options)
+    method = method or ("in-context" if "model" in config.overrides else "compose")
     recipe = recipes([method], config)[method]
     config.name_other_steps(["generation"])
     for warning in recipe.warnings(corpus.cells):

@@ -75,7 +75,9 @@ class Recipe:
 
     def adjustable(self) -> list[str]:
         """The settings that can change once the method is trained."""
-        server = ChatSettings.model_fields if isinstance(self.typed_settings(), ChatSettings) else ()
+        server = (
+            ChatSettings.model_fields if isinstance(self.typed_settings(), ChatSettings) else ()
+        )
         return list(dict.fromkeys([*self.decoding(), *server]))
 
     def takes_filter(self) -> bool:

@@ -18,7 +18,16 @@ from mctg.reporting.table import INTERVAL, ReportTable
 
 # An interval needs no escape, since only a bracket or a colon after it could make it a link.
 _MARKUP = re.compile(rf"({INTERVAL}(?= |$))|[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
-_OPTIONAL = ("chat_model", "best_of", "natural", "usable", "variety", "worth", "worth_reason", "judge_agreement")
+_OPTIONAL = (
+    "chat_model",
+    "best_of",
+    "natural",
+    "usable",
+    "variety",
+    "worth",
+    "worth_reason",
+    "judge_agreement",
+)
 
 PAGE = "report.html"
 _ENDINGS = {

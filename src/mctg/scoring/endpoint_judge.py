@@ -42,7 +42,9 @@ class EndpointJudge(Scorer[EndpointJudgeSettings]):
         distinct = [text for text in dict.fromkeys(texts) if text.strip()]
         answers = ChatClient(self.settings).ask([task(self._question(text)) for text in distinct])
         found = {text: answer.value for text, answer in zip(distinct, answers)}
-        return [found.get(text) or dict.fromkeys(self.reference.real.grid.aspects) for text in texts]
+        return [
+            found.get(text) or dict.fromkeys(self.reference.real.grid.aspects) for text in texts
+        ]
 
     def _question(self, text: str) -> Question:
         aspects = self.reference.real.grid.aspects
