@@ -168,7 +168,6 @@ class Backbone(nn.Module):
         starts. A model without a template gets the prompt as plain text."""
         if not self.tokenizer.chat_template:
             return self.token_prefix(self.encode(prompts))
-        # With today's date in the prompt, the same seed would give other texts tomorrow.
         template = _TODAY.sub(
             lambda call: repr(_TEMPLATE_DATE.strftime(call[2])), self.tokenizer.get_chat_template()
         )
