@@ -15,9 +15,13 @@ from mctg.cli.main import main
 from mctg.core.config import Config
 from mctg.lm.backbone import Backbone
 from mctg.methods.recipe import Recipe
+from mctg.methods.references import DESCRIPTIONS
+from mctg.reporting import plots
 from mctg.scoring.registry import DEFAULTS
 from tests.api import Api
 from tests.helpers import records_of, write_lines
+
+DRAW_PLOTS = plots.for_the_page
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -39,6 +43,19 @@ def own_state(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def pages_without_plots():
+    """Every run ends with a report, and drawing its plots would take longer than the run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plots, "for_the_page", lambda _: {"sides": [], "sweep": [], "against": []})
+        yield
+
+
+@pytest.fixture
+def with_plots(monkeypatch):
+    monkeypatch.setattr(plots, "for_the_page", DRAW_PLOTS)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -114,7 +131,8 @@ def untrained(tiny):
 def bench(table, tiny, untrained, tmp_path):
     def run(methods="ctrl", data=table, options=None, **arguments):
         arguments = {"out": tmp_path / "run", "max_splits": 1} | arguments
-        base = untrained if methods == "real-text" else tiny
+        labels = [methods] if isinstance(methods, str) else methods
+        base = untrained if {*labels} <= DESCRIPTIONS.keys() else tiny
         return mctg.bench(data, methods, options=base | (options or {}), **arguments)
 
     return run

@@ -1,9 +1,7 @@
 """Workers, shards, Ray and interruptions, in real processes. All must score as a plain run."""
 
 import json
-import resource
 import signal
-import subprocess
 import sys
 from unittest.mock import Mock
 
@@ -13,6 +11,7 @@ import mctg
 from mctg.benchmark.cluster import Cluster
 from mctg.core.storage import read_json_lines
 from tests.helpers import ROOT, flags, scores
+from tests.processes import Command
 
 # On its third update it sends itself the signal in the file `signal`, once.
 PLUG_IN = (
@@ -61,13 +60,9 @@ def plain(bench, home):
 
 @pytest.fixture
 def start(table, tiny, methods, tmp_path):
-    def popen(*extra, **options):
-        command = [sys.executable, "-m", "mctg", "bench", table, "--out", tmp_path, "--json"]
-        command += ["--max-splits", "1", *flags(tiny), *(f"--method={m}" for m in methods), *extra]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen(command, **pipes, **options)
-
-    return popen
+    given = ["--out", tmp_path, "--json", "--max-splits", "1", *flags(tiny)]
+    given += [f"--method={method}" for method in methods]
+    return lambda *extra, **options: Command("bench", table, *given, *extra, **options)
 
 
 def texts(folder):
@@ -79,11 +74,8 @@ def test_a_stopped_run_goes_on_from_its_checkpoint(
     start, bench, plain, home, tmp_path, number, caplog
 ):
     (home / "signal").write_text(str(int(number)))
-    process = start(
-        "--checkpoint-seconds", "0", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    )
-    _, errors = process.communicate()
-    assert process.returncode in (130, -signal.SIGKILL) and "Traceback" not in errors
+    status, _, errors = start("--checkpoint-seconds", "0").wait()
+    assert status in (130, -signal.SIGKILL) and "Traceback" not in errors
     caplog.set_level("INFO", "mctg")
     assert scores(bench(tmp_path)) == plain
     assert "resuming after update 2" in caplog.text
@@ -92,18 +84,14 @@ def test_a_stopped_run_goes_on_from_its_checkpoint(
 
 
 def test_a_run_whose_writes_fail_goes_on_once_there_is_space(start, bench, plain, tmp_path):
-    process = start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)))
-    out, errors = process.communicate()
-    assert (process.returncode, json.loads(out)["jobs"]) == (
-        1,
-        {"ran": 7, "reused": 0, "failed": 5},
-    )
+    status, out, errors = start(largest_file=50_000).wait()
+    assert (status, json.loads(out)["jobs"]) == (1, {"ran": 7, "reused": 0, "failed": 5})
     assert "File too large" in errors and "Traceback" not in errors
     assert scores(bench(tmp_path)) == plain
 
 
 def test_two_runs_on_one_folder_share_the_work(start, plain):
-    outputs = [json.loads(process.communicate()[0]) for process in [start(), start()]]
+    outputs = [json.loads(process.wait()[1]) for process in [start(), start()]]
     assert [scores(output) for output in outputs] == [plain, plain]
     assert sum(output["jobs"]["ran"] for output in outputs) == 12
 

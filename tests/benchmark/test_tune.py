@@ -7,6 +7,7 @@ import pytest
 
 import mctg
 from mctg.benchmark import tuning
+from mctg.core.run_folder import RunFolder
 from mctg.methods import jobs
 from tests.helpers import ROOT, flags, records_of, write_lines
 
@@ -263,3 +264,24 @@ def test_a_folder_in_other_use_is_refused(tune, tmp_path):
     (tmp_path / "manifest.json").write_text("{}")
     with pytest.raises(mctg.MctgError, match="already exists"):
         tune(out=tmp_path)
+
+
+def test_each_split_is_tuned_on_its_own_seen_side_and_pooled(table, tiny, tmp_path):
+    tries = {"strength": [1, 4]}
+    tuned = mctg.tune(
+        table, "mean-difference", tries, out=tmp_path, options=tiny, max_splits=2, per_split=True
+    )
+    assert list(tuned.best) == ["reviews acd:0", "reviews acd:1"] and len(tuned.candidates) == 4
+    for split in mctg.splits(table, count=2):
+        run = RunFolder(tmp_path / "splits" / f"reviews-acd-{split.index}").manifest()
+        used = [c["split"][side] for c in run["cells"] for side in ("seen", "unseen")]
+        assert {tuple(named.values()) for side in used for named in side} == set(split.seen)
+
+    config = mctg.read_config(tuned.config)
+    assert [one["options"] for one in config["split_settings"]] == list(tuned.best.values())
+    assert [row["splits"] for row in mctg.bench(**config).rows] == [2, 2]
+    config["split_settings"][1]["options"] = {"strength": 9}
+    plan = mctg.bench(**config, dry_run=True).plan
+    assert {job["label"].split()[4].strip(":") for job in plan if not job["done"]} == {"acd:1"}
+    with pytest.raises(mctg.MctgError, match="none were tuned for this acd:0"):
+        mctg.bench(**config, divergence="min")

@@ -152,6 +152,8 @@ def test_an_interrupt_does_not_wait_for_a_server_that_hangs(api, ask):
         return "Late."
 
     api.answer = hang
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
     with pytest.raises(KeyboardInterrupt):
         ask()
+    signal.signal(signal.SIGINT, before)
     assert not finished

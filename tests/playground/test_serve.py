@@ -1,8 +1,6 @@
 import csv
 import json
 import re
-import subprocess
-import sys
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +10,7 @@ from playwright.sync_api import expect
 
 import mctg
 from tests.helpers import read_lines, write_lines
+from tests.processes import Command
 
 ASKED = {"sentiment": "negative", "topic": "hotels", "tense": "past"}
 
@@ -27,14 +26,8 @@ def generator(table, tiny, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def url(generator):
-    command = [sys.executable, "-m", "mctg", "serve", "g", "--judge", "judge", "--port", "0"]
-    with subprocess.Popen(command, cwd=generator[1], stderr=subprocess.PIPE, text=True) as server:
-        try:
-            yield next(
-                m[0] for line in server.stderr if (m := re.search(r"http://127\.0\.0\.1:\d+", line))
-            )
-        finally:
-            server.kill()
+    with Command("serve", "g", "--judge", "judge", "--port", "0", cwd=generator[1]) as server:
+        yield server.printed(r"(http://127\.0\.0\.1:\d+)\D")[1]
 
 
 def post(url, body):
@@ -159,20 +152,15 @@ def test_another_site_is_refused(url, path):
 def test_beyond_loopback_the_printed_token_is_needed(generator, page, command):
     rows = [{"text": "A new row.", "mood": "glad", "generated": True}]
     target = "g" if command == "serve" else write_lines(generator[1] / "new.jsonl", rows).name
-    arguments = [sys.executable, "-m", "mctg", command, target, "--host", "0.0.0.0", "--port", "0"]
-    with subprocess.Popen(arguments, cwd=generator[1], stderr=subprocess.PIPE, text=True) as server:
-        try:
-            printed = (re.search(r"0\.0\.0\.0:(\d+)/\?token=(\S+)", line) for line in server.stderr)
-            port, token = next(filter(None, printed)).groups()
-            url = f"http://127.0.0.1:{port}"
-            assert [status(url, path) for path in ("/", "/?token=", "/?token=%C3%A9")] == [403] * 3
-            assert status(url, "/", authorization=f"Bearer {token}", host="lab.example") == 200
-            assert status(url, f"/?token={token}", origin="http://other.example") == 403
-            page.goto(f"{url}/?token={token}")
-            if command == "serve":
-                page.get_by_role("button", name="Write").click(timeout=60_000)
-                expect(page.locator("#texts .sample")).to_have_count(4, timeout=30_000)
-            else:
-                expect(page.locator("#text")).to_have_text("A new row.")
-        finally:
-            server.kill()
+    with Command(command, target, "--host", "0.0.0.0", "--port", "0", cwd=generator[1]) as server:
+        port, token = server.printed(r"0\.0\.0\.0:(\d+)/\?token=(\S+)\s").groups()
+        url = f"http://127.0.0.1:{port}"
+        assert [status(url, path) for path in ("/", "/?token=", "/?token=%C3%A9")] == [403] * 3
+        assert status(url, "/", authorization=f"Bearer {token}", host="lab.example") == 200
+        assert status(url, f"/?token={token}", origin="http://other.example") == 403
+        page.goto(f"{url}/?token={token}")
+        if command == "serve":
+            page.get_by_role("button", name="Write").click(timeout=60_000)
+            expect(page.locator("#texts .sample")).to_have_count(4, timeout=30_000)
+        else:
+            expect(page.locator("#text")).to_have_text("A new row.")

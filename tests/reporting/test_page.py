@@ -24,14 +24,11 @@ CUT_OFF = """() => {
 
 
 @pytest.fixture
-def opened(page, tmp_path, monkeypatch):
+def opened(page, tmp_path):
     errors = []
     page.on("pageerror", lambda error: errors.append(error))
 
-    def open_report(results, width=1280, plots=False):
-        if not plots:  # They take most of the time.
-            empty = {"sides": [], "perplexity": [], "divergence": []}
-            monkeypatch.setattr(report_page.plots, "plots", lambda results: empty)
+    def open_report(results, width=1280):
         (tmp_path / "report.html").write_text(report_page.html(results), encoding="utf-8")
         page.set_viewport_size({"width": width, "height": 800})
         page.goto((tmp_path / "report.html").as_uri())
@@ -45,8 +42,8 @@ def settle(page):
     page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done, 50)))")
 
 
-def test_nothing_is_cut_off_at_any_width(results, opened):
-    page = opened(results, 390, plots=True)
+def test_nothing_is_cut_off_at_any_width(results, opened, with_plots):
+    page = opened(results, 390)
     page.evaluate("document.querySelectorAll('details').forEach((d) => { d.open = true; })")
     for width in (390, 320, 768, 1280):
         page.set_viewport_size({"width": width, "height": 800})
@@ -105,7 +102,13 @@ def test_no_cell_of_a_large_run_leads_to_nothing(results, opened, monkeypatch):
 
 def test_texts_can_be_picked_by_their_quality(results, opened):
     def scored(text, natural):
-        found = {"natural": natural, "duplicate": False, "usable": natural, "hits": text.hits}
+        found = {
+            "natural": natural,
+            "duplicate": False,
+            "usable": natural,
+            "hits": text.hits,
+            "kept": None,
+        }
         return SimpleNamespace(**vars(text) | found)
 
     for key, [run] in results.runs.items():
@@ -116,3 +119,31 @@ def test_texts_can_be_picked_by_their_quality(results, opened):
     assert set(page.locator("#samples li > div").all_text_contents()) == {NASTY}
     page.select_option("[name=Quality]", "not natural")
     assert "not usablenot natural" in page.locator("#samples small").first.text_content()
+
+
+def test_the_filters_agree_with_the_list_after_back(results, opened, tmp_path):
+    page = opened(results)
+    (tmp_path / "other.html").write_text("Another page")
+
+    def agree():
+        settle(page)
+        chosen = page.input_value("[name=Method]")
+        sources = page.locator("#samples small > :first-child").all_text_contents()
+        methods = {source.partition(" · ")[0] for source in sources}
+        return methods == {chosen} if chosen else len(methods) > 1
+
+    page.select_option("[name=Method]", "ctrl")
+    page.locator(".heat a[data-method=meta-ctrl]").first.click()
+    page.go_back()
+    assert agree()
+    page.select_option("[name=Method]", "meta-ctrl")
+    page.goto((tmp_path / "other.html").as_uri())
+    page.go_back()
+    assert agree()
+
+
+def test_the_heat_map_is_printed_in_colour(results, opened):
+    page = opened(results)
+    page.emulate_media(media="print")
+    cell = page.locator(".heat td[style]").first
+    assert cell.evaluate("td => getComputedStyle(td).printColorAdjust") == "exact"

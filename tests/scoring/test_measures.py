@@ -27,6 +27,7 @@ def test_the_measures_of_a_worked_example():
     )
     assert found == {
         "texts": 4,
+        "failed_texts": 0,
         "accuracy": 0.625,
         "joint_accuracy": 0.5,
         "per_aspect": {"x": 0.75, "y": 0.5},

@@ -10,6 +10,7 @@ from typing import Any
 from mctg.benchmark.cluster import Cluster
 from mctg.benchmark.executors import Executor, InProcess, Workers, execute
 from mctg.benchmark.plan import Plan
+from mctg.benchmark.variants import SplitSettings, sweep_rows
 from mctg.chat.ledger import Ledger
 from mctg.core.config import Config, Overrides, merge_overrides
 from mctg.core.errors import MctgError, require_at_least
@@ -23,7 +24,7 @@ from mctg.lm.device import pick_device
 from mctg.protocols.api import dataset_splits
 from mctg.protocols.builders import SplitOptions
 from mctg.protocols.split import PROTOCOLS
-from mctg.reporting.api import report
+from mctg.reporting.api import only_methods, report
 from mctg.reporting.results import Results
 
 DEMO_METHODS = ("compose", "ctrl", "keywords", "nearest-seen", "real-text")
@@ -44,6 +45,10 @@ def bench(
     texts: Mapping[str, PathLike] | None = None,
     scorers: str | Sequence[str] = (),
     other_judges: Mapping[str, PathLike] | None = None,
+    reader: PathLike | None = None,
+    baseline: str | None = None,
+    sweep: Mapping[str, Sequence[Any]] | None = None,
+    split_settings: Sequence[Mapping[str, Any]] = (),
     device: str = "auto",
     workers: int = 1,
     ray: str | None = None,
@@ -61,7 +66,9 @@ def bench(
     `data` is one data set or a list of them. Jobs that `out` already holds are reused. A job
     that fails is counted in `jobs["failed"]` and does not stop the others. `texts` adds rows from
     files that another tool generated, `scorers` adds measures, and `other_judges` puts judges
-    beside the main one. docs/runs.md explains the other arguments.
+    beside the main one. `reader` is a chat model that reads a sample of each row, `baseline` the
+    row that all others are compared with, and `sweep` gives the values of a setting that each make
+    a row. `split_settings` is what `mctg.tune` chose for each split. docs/runs.md has the rest.
     """
     require_at_least(1, max_splits=max_splits, seeds=seeds, workers=workers, ray_cpus=ray_cpus)
     require_at_least(0, ray_gpus=ray_gpus, checkpoint_seconds=checkpoint_seconds)
@@ -86,6 +93,9 @@ def bench(
         (d, [dataset_splits(d, p, how, max_splits) for p in names]) for d in as_datasets(data)
     ]
 
+    labels, options, swept = sweep_rows(labels, sweep or {}, preset, options)
+    if baseline is not None:
+        baseline = match_name("baseline", baseline, [*labels, *imports, *folder.labels()])
     config, repeats = Config.load(preset, options), range(seed, seed + seeds)
     plan = Plan(
         config,
@@ -95,6 +105,9 @@ def bench(
         folder.revisions(),
         added_scorers=distinct(scorers),
         other_judges={label: str(source) for label, source in (other_judges or {}).items()},
+        reader=None if reader is None else str(reader),
+        swept=swept,
+        per_split=[SplitSettings.parse(one, "split_settings") for one in split_settings],
     )
     for dataset, split_sets in datasets:
         plan.add(dataset, split_sets, None if judge is None else Path(judge).resolve())
@@ -117,15 +130,21 @@ def bench(
             executor = Cluster(folder, ray, ray_gpus, ray_cpus)
         elif pending and workers > 1:
             executor = Workers(folder, device, workers)
-        for note in dict.fromkeys(note for trial in plan.trials for note in trial.warnings):
+        said = (n for t in plan.trials for n in (*t.warnings, t.about.get("unranked")))
+        for note in dict.fromkeys(filter(None, said)):
             log.warning(note)
         folder.record(manifest)
         outcome = execute(pending, folder, executor)
         ran, failed = outcome.ran, len(outcome.failures)
-        report(folder.path)
+        if baseline not in (None, *folder.labels()):
+            log.warning(f"The baseline {baseline} cannot be compared with these rows. Run it too.")
+            baseline = None
+        report(folder.path, baseline=baseline)
+        if baseline not in (None, *manifest["methods"]):
+            manifest = only_methods(folder.manifest(), [str(baseline), *manifest["methods"]])
     reused = len(jobs) - (len(pending) if dry_run else ran + failed)
     counts = {"ran": ran, "reused": reused, "failed": failed}
-    results = replace(Results.read(folder, manifest), jobs=counts)
+    results = replace(Results.read(folder, manifest), jobs=counts, baseline=baseline)
     if not dry_run:
         return results
     return replace(results, plan=listed, estimate=_total([j.estimate(device) for j in chatting]))

@@ -53,6 +53,10 @@ class _ConfigFile(SplitOptions):
     texts: dict[str, str] = Field(default_factory=dict)
     scorers: list[str] = Field(default_factory=list)
     other_judges: dict[str, str] = Field(default_factory=dict)
+    reader: str | None = None
+    baseline: str | None = None
+    sweep: dict[str, list[Any]] = Field(default_factory=dict)
+    split_settings: list[dict[str, Any]] = Field(default_factory=list)
     options: dict[str, Any] = Field(default_factory=dict)
 
 

@@ -1,9 +1,11 @@
 """`mctg.check_method`: the method contract, checked offline on tiny random models."""
 
+import inspect
 import logging
 import pickle
 import tempfile
 import traceback
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -26,6 +28,7 @@ from mctg.data.dataset import Dataset, load
 from mctg.lm.device import seeded
 from mctg.lm.models import quiet_transformers
 from mctg.lm.sampler import Request, recorded_logits
+from mctg.methods.contract import Method
 from mctg.methods.generator import Generator, fit_generator, read_generator
 from mctg.methods.jobs import Train
 from mctg.methods.joint import JointMethod
@@ -44,6 +47,7 @@ _BRIEF = {
     "max_updates": 4,
     "flow_max_updates": 4,
     "batch_size": 8,
+    "weight_decay": 0,  # It would move a weight that no gradient does.
     "generation.max_tokens": 12,
     "generation.texts_per_side": 12,
     "judge.max_updates": 1,
@@ -159,7 +163,19 @@ def _bench(label: str, config: Config, dataset: Dataset, folder: RunFolder) -> T
 
 def _breach(train: Train, saved: Path) -> str | None:
     """Train once more, and compare that generator with itself and with the run's."""
-    generator = fit_generator(train.recipe.without_drafts(), train.seen, Session(), "cpu")
+    recipe = train.recipe.without_drafts()
+    with _read_in_training(recipe.method.load()) as read:
+        generator = fit_generator(recipe, train.seen, Session(), "cpu")
+    if read:
+        return (
+            f"{min(read)} is in `decoding_settings`, but `build` or training reads it, so rows "
+            "that differ in it would share their weights; take it out of `decoding_settings`"
+        )
+    if idle := _never_trained(recipe.build(train.seen.grid, "cpu"), generator.method):
+        return (
+            f"the parameter {idle} never trains; use it in the loss with no `detach`, or make it a "
+            "buffer"
+        )
     cells = train.seen.grid.combinations()
     requests = [Request(cell, opening) for cell in cells[::2] for opening in ("", _OPENING)]
     texts = generator.write(requests)
@@ -183,6 +199,39 @@ def _breach(train: Train, saved: Path) -> str | None:
     if reloaded.write(requests) != texts:
         return "it writes other texts once reloaded; keep what is learnt in tensors or `state`"
     return None
+
+
+@contextmanager
+def _read_in_training(kind: type[Method]) -> Iterator[set[str]]:
+    """Yield the decoding settings that a method's `build` or `fit` reads within the block."""
+    read: set[str] = set()
+
+    def watch(settings: Any, name: str) -> Any:
+        if name in kind.decoding_settings and any(
+            frame.f_code.co_name in ("build", "fit")
+            and isinstance(frame.f_locals.get("self"), Method)
+            for frame, _ in traceback.walk_stack(inspect.currentframe())
+        ):
+            read.add(name)
+        return object.__getattribute__(settings, name)
+
+    kind.Settings.__getattribute__ = watch  # type: ignore[method-assign]
+    try:
+        yield read
+    finally:
+        del kind.Settings.__getattribute__
+
+
+def _never_trained(fresh: Method, trained: Method) -> str | None:
+    """A pretrained model counts as a whole, since it may hold weights that no task needs."""
+    models = [name for name, part in fresh.named_modules() if hasattr(part, "from_pretrained")]
+    moved: dict[str, bool] = defaultdict(bool)
+    after = dict(trained.named_parameters())
+    for name, before in fresh.named_parameters():
+        if before.requires_grad and name in after:
+            whole = next((model for model in models if name.startswith(f"{model}.")), name)
+            moved[whole] |= not torch.equal(before, after[name])
+    return next((name for name, did in moved.items() if not did), None)
 
 
 def _trace(generator: Generator, request: Request) -> list[Tensor]:

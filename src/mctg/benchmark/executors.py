@@ -4,13 +4,14 @@ import itertools
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import traceback
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 
@@ -104,9 +105,15 @@ class _Worker:
         self._start()
 
     def _start(self) -> None:
-        context = multiprocessing.get_context("spawn")
+        context: Any = multiprocessing.get_context("spawn")
+        if self.device == "cpu" and sys.platform == "linux":
+            # The libraries are then imported once for all workers. A GPU's driver cannot be forked.
+            context = multiprocessing.get_context("forkserver")
+            context.set_forkserver_preload(["mctg.benchmark.api"])
         self.lifeline, self.held = context.Pipe(duplex=False)
-        self.pool = ProcessPoolExecutor(1, context, _prepare, (self.threads, self.lifeline))
+        self.pool = ProcessPoolExecutor(
+            1, context, _prepare, (self.threads, dict(os.environ), self.lifeline)
+        )
 
     def submit(self, folder: RunFolder, job: Job) -> "Future[bool]":
         try:
@@ -125,7 +132,9 @@ class _Worker:
         self.lifeline.close()
 
 
-def _prepare(threads: int, lifeline: "multiprocessing.connection.Connection") -> None:
+def _prepare(
+    threads: int, environment: dict[str, str], lifeline: "multiprocessing.connection.Connection"
+) -> None:
     """The worker ends as soon as the driver drops the lifeline, as it does even when killed."""
 
     def watch() -> None:
@@ -136,6 +145,8 @@ def _prepare(threads: int, lifeline: "multiprocessing.connection.Connection") ->
 
     threading.Thread(target=watch, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.environ.clear()
+    os.environ.update(environment)
     torch.set_num_threads(threads)
     reuse_freed_memory()
 

@@ -1,26 +1,26 @@
 """Turn data sets, methods and protocols into jobs, refusing a bad plan before any of it runs."""
 
-import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from mctg.benchmark.imported import ImportedRow
+from mctg.benchmark.judges import PlannedJudge, new_judge, other_judge, saved_judge
+from mctg.benchmark.variants import SplitSettings, Swept
 from mctg.core.config import Config
 from mctg.core.errors import MctgError
-from mctg.core.grid import Combination
+from mctg.core.grid import Combination, Grid
 from mctg.core.hashing import digest
 from mctg.core.jobs import Job, in_order
 from mctg.core.migrations import naming_values
-from mctg.core.progress import log
-from mctg.core.settings import JudgeSettings, MethodSettings
-from mctg.core.storage import MANIFEST
+from mctg.core.run_folder import READER
+from mctg.core.settings import MethodSettings
 from mctg.data.corpus import Corpus
 from mctg.data.dataset import Dataset
-from mctg.data.generated_texts import read_beside
 from mctg.lm.models import ModelRef
 from mctg.methods.jobs import Generate, Train
-from mctg.methods.recipe import recipes
+from mctg.methods.recipe import Recipe, recipes
 from mctg.methods.references import (
     DESCRIPTIONS,
     KEYWORDS,
@@ -34,53 +34,19 @@ from mctg.protocols.builders import SplitSet
 from mctg.protocols.diagnostics import split_warning
 from mctg.protocols.split import Split
 from mctg.scoring.contract import Reference
-from mctg.scoring.jobs import ApplyJudge, ApplyScorer, MeasureJudge, Score, TrainJudge
-from mctg.scoring.judge import JudgeFolder, divide_for_judge, text_mark
+from mctg.scoring.jobs import ApplyJudge, ApplyScorer, MeasureJudge, Score
+from mctg.scoring.judge import text_mark
 from mctg.scoring.perplexity import perplexity_identity
-from mctg.scoring.published_judge import find_grid
-from mctg.scoring.registry import scorer_recipes
+from mctg.scoring.registry import scorer_recipes, server_named
 
 
 @dataclass(frozen=True)
-class PlannedJudge:
-    job: TrainJudge | MeasureJudge
-    marks: frozenset[str]
-    """Those of the texts that it trains on."""
-
-
-def new_judge(dataset: Dataset, settings: JudgeSettings, model: ModelRef) -> PlannedJudge:
-    text = dataset.judge_text
-    marks = frozenset(map(text_mark, divide_for_judge(text, settings)[0].texts))
-    return PlannedJudge(TrainJudge(dataset.name, text, model, settings), marks)
-
-
-def saved_judge(dataset: Dataset, given: Path) -> PlannedJudge:
-    folder, text = JudgeFolder.open(_folder_for(dataset, given)), dataset.judge_text.real
-    for aspect, attribute in dataset.grid.attributes():
-        if attribute not in folder.grid.aspects.get(aspect, ()):
-            raise MctgError(
-                f"The judge in {folder.path} does not know {aspect}={attribute}. Give one "
-                f"that was trained for {dataset.name}, or leave --judge out."
-            )
-    fresh = (i for i, row in enumerate(text.texts) if text_mark(row) not in folder.trained_on)
-    return PlannedJudge(MeasureJudge(dataset.name, text.take(fresh), folder), folder.trained_on)
-
-
-def other_judge(
-    dataset: Dataset, label: str, source: str, config: Config, resolve: Callable[[str], ModelRef]
-) -> PlannedJudge:
-    """`source` is a saved judge, or a pretrained encoder to train as the main judge is."""
-    path = _folder_for(dataset, Path(source).resolve())
-    if path.is_dir() and ((path / MANIFEST).exists() or find_grid(path)):
-        if stray := config.section(label):
-            raise MctgError(f"{label} is a saved judge, so {label}.{min(stray)} has no effect.")
-        return saved_judge(dataset, path)
-    values = config.section("judge") | config.section(label) | {"model": source}
-    return new_judge(dataset, JudgeSettings.parse(values, label), resolve(source))
-
-
-def _folder_for(dataset: Dataset, given: Path) -> Path:
-    return given / dataset.name if (given / dataset.name).is_dir() else given
+class _PlannedTexts:
+    job: Job
+    originals: Corpus
+    """A text that repeats one of these is a copy."""
+    warnings: Sequence[str] = ()
+    about: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -97,6 +63,8 @@ class Trial:
     notes: Sequence[str]
     warnings: Sequence[str]
     """Shown before the run as well as after it."""
+    about: Mapping[str, Any]
+    """A plug-in's `code`, or why imported texts are `unranked`."""
 
     @property
     def targets(self) -> list[Job]:
@@ -106,7 +74,8 @@ class Trial:
         names = {"dataset": self.dataset, "method": self.method, "seed": self.seed}
         notes = [*self.notes, *self.warnings]
         jobs = {"job": self.score.name, "scorers": {k: job.name for k, job in self.scorers.items()}}
-        return {**names, "split": self.split.to_json(), **jobs, "notes": notes}
+        about = {name: value for name, value in self.about.items() if value}
+        return {**names, "split": self.split.to_json(), **jobs, **about, "notes": notes}
 
 
 @dataclass
@@ -123,21 +92,30 @@ class Plan:
     """The overrides that no method has to read."""
     added_scorers: Sequence[str] = ()
     other_judges: Mapping[str, str] = field(default_factory=dict)
+    reader: str | None = None
+    swept: Mapping[str, Swept] = field(default_factory=dict)
+    """Those of the labels that a sweep made."""
+    per_split: Sequence[SplitSettings] = ()
     trials: list[Trial] = field(default_factory=list)
     datasets: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         methods = [label for label in self.labels if label not in DESCRIPTIONS]
-        self.scorers = scorer_recipes(
-            self.added_scorers, self.other_judges, self.config, self.labels
-        )
-        others = [*self.optional, *self.added_scorers, *self.other_judges]
+        added = list(self.added_scorers)
+        if self.reader:
+            added.append(READER)
+            self.config = self.config.with_options({READER: self._reader_settings(self.reader)})
+        self.scorers = scorer_recipes(added, self.other_judges, self.config, self.labels)
+        others = [*self.optional, *added, *self.other_judges]
         self.recipes = recipes(methods, self.config, others, self.pins)
         for recipe in self.recipes.values():
             for ref in recipe.models.values():
                 self._pin(ref)
         self.perplexity_model = self._resolve(self.config.perplexity.model)
-        self._imported: set[str] = set()
+        self._imported = {
+            label: ImportedRow(label, pattern, self._tokenizer(label))
+            for label, pattern in self.imports.items()
+        }
 
     def add(self, dataset: Dataset, split_sets: Sequence[SplitSet], given: Path | None) -> None:
         """Add a trial for each split, seed and method. `given` is a saved judge to use."""
@@ -183,12 +161,11 @@ class Plan:
                 against = Reference(*rows, encoder, self.perplexity_model, length)
                 shared = [f"{dataset.name}: {warning}"] if (warning := split_warning(split)) else []
                 for label in [*self.labels, *self.imports]:
-                    own = self.recipes[label].warnings(split.seen) if label in self.recipes else []
-                    own = [f"{dataset.name}, {label} on {split.name}: {w}" for w in own]
                     for seed in self.seeds:
-                        texts = self._texts(dataset, label, split, seed, against.seen, pool)
-                        scoring = self._scoring(label, main, others, against, texts, split)
-                        said = notes, [*leaks, *shared, *own]
+                        made = self._texts(dataset, label, split, seed, against, pool)
+                        scoring = self._scoring(main, others, against, made, split)
+                        warnings: Sequence[str] = [*leaks, *shared, *made.warnings]
+                        said = notes, warnings, made.about
                         self.trials.append(Trial(dataset.name, label, split, seed, *scoring, *said))
 
     def check(self, pending: Sequence[Job], device: str) -> None:
@@ -207,6 +184,10 @@ class Plan:
         methods: dict[str, Any] = {label: {"method": label} for label in self.labels}
         for label, recipe in self.recipes.items():
             methods[label] = recipe.to_json() | {"key": digest(recipe.identity())}
+            if own := [one.model_dump() for one in self.per_split if one.method == label]:
+                methods[label] |= {"per_split": own, "key": digest(recipe.identity(), own)}
+            if label in self.swept:
+                methods[label]["sweep"] = asdict(self.swept[label])
         methods |= {label: {"method": "imported texts"} for label in self.imports}
         scoring = {
             "perplexity_model": perplexity_identity(self.perplexity_model),
@@ -214,9 +195,17 @@ class Plan:
             "generation": naming_values(self.config.generation()),
         }
         scorers = {
-            label: {"scorer": recipe.scorer.name, "key": digest(recipe.identity())}
+            label: {
+                "scorer": recipe.scorer.name,
+                "version": recipe.scorer.load().version,
+                "key": digest(recipe.identity()),
+            }
             for label, recipe in self.scorers.items()
         }
+        if self.reader and READER in scorers:
+            scorers[READER]["model"] = (
+                self.scorers[READER].settings["endpoint_model"] or self.reader
+            )
         for label, source in self.other_judges.items():
             key = digest(source, self.config.section(label))
             scorers.setdefault(label, {"scorer": "judge", "key": key})
@@ -240,22 +229,41 @@ class Plan:
 
     def _scoring(
         self,
-        label: str,
         judge: PlannedJudge,
         others: Mapping[str, PlannedJudge],
         against: Reference,
-        texts: Job,
+        made: _PlannedTexts,
         split: Split,
     ) -> tuple[Score, dict[str, Job]]:
+        texts = made.job
         scorers: dict[str, Job] = {
             name: ApplyScorer.of(name, recipe, against, texts, split)
             for name, recipe in self.scorers.items()
         }
         for name, other in others.items():
             scorers[name] = ApplyJudge(f"{texts.label}: {name}", other.job, texts, split)
-        if label in DESCRIPTIONS:  # A reference row is not searched for copies.
-            against = replace(against, seen=against.seen.take([]))
-        return Score.of(judge.job, against, texts, split), scorers
+        return Score.of(judge.job, replace(against, seen=made.originals), texts, split), scorers
+
+    def _reader_settings(self, source: str) -> dict[str, str]:
+        if server := server_named(source):
+            return server
+        try:
+            ref = self._resolve(source)
+        except MctgError as error:
+            raise MctgError(
+                f"{error} A reader can also be PROVIDER/NAME, such as openai/gpt-5-mini, or a URL."
+            ) from error
+        return {"backbone": ref.name, "revision": ref.revision}
+
+    def _tokenizer(self, label: str) -> ModelRef:
+        """The backbone by whose tokens a row with no method is measured."""
+        return self._resolve(self.config.settings(MethodSettings, label).backbone)
+
+    def _recipe(self, label: str, dataset: Dataset, split: Split) -> Recipe:
+        if not (own := [one for one in self.per_split if one.method == label]):
+            return self.recipes[label]
+        options = {label: SplitSettings.find(own, dataset.name, split).options}
+        return Recipe.from_config(label, self.config.with_options(options), self.pins)
 
     def _resolve(self, name: str) -> ModelRef:
         return self._pin(ModelRef.resolve(name, self.pins))
@@ -266,55 +274,41 @@ class Plan:
         return ref
 
     def _texts(
-        self, dataset: Dataset, label: str, split: Split, seed: int, seen: Corpus, pool: Corpus
-    ) -> Job:
-        title = f"{dataset.name}, {label} on {split.name}"
-        if len(self.seeds) > 1:
-            title += f", seed {seed}"
-        if label in self.imports:
-            return ImportTexts(title, split.grid, self._read_import(dataset, label, split, seed))
+        self,
+        dataset: Dataset,
+        label: str,
+        split: Split,
+        seed: int,
+        against: Reference,
+        pool: Corpus,
+    ) -> _PlannedTexts:
+        where, seen = f"{dataset.name}, {label} on {split.name}", against.seen
+        title = f"{where}, seed {seed}" if len(self.seeds) > 1 else where
         if label in self.recipes:
-            recipe = self.recipes[label]
+            recipe = self._recipe(label, dataset, split)
             rows = seen.take([]) if recipe.method.name == UNCONTROLLED else seen
             train = Train(title, rows, recipe, seed)
-            return Generate(title, train, samples_for(split, recipe.generation))
+            job = Generate(title, train, samples_for(split, recipe.generation))
+            warnings = [f"{where}: {warning}" for warning in recipe.warnings(split.seen)]
+            return _PlannedTexts(job, seen, warnings, {"code": recipe.method.code})
         generation = self.config.generation()
-        wanted = {
+        wanted: dict[Combination, int] = {
             c: n * len(generation.openings) for c, n in samples_for(split, generation).items()
         }
+        if label in self._imported:
+            found = self._imported[label].trial(dataset, split, seed, wanted, against)
+            if found.copied:
+                known = [*seen.texts, *found.copied]
+                seen = Corpus.build(Grid({}), known, [()] * len(known))
+            imported = ImportTexts(title, split.grid, found.rows)
+            return _PlannedTexts(imported, seen, found.warnings, {"unranked": found.unranked})
+        nothing = seen.take([])  # A reference row is not searched for copies.
         if label == KEYWORDS:
-            return StringKeywords(title, seen.real or seen, wanted, seed)
-        tokenizer = self._resolve(self.config.settings(MethodSettings, label).backbone)
-        return DrawRealTexts(
-            title, label, pool, split, wanted, tokenizer, generation.max_tokens, seed
+            return _PlannedTexts(StringKeywords(title, seen.real or seen, wanted, seed), nothing)
+        length = self._tokenizer(label), generation.max_tokens
+        return _PlannedTexts(
+            DrawRealTexts(title, label, pool, split, wanted, *length, seed), nothing
         )
-
-    def _read_import(
-        self, dataset: Dataset, label: str, split: Split, seed: int
-    ) -> list[tuple[Combination, str]]:
-        fields = {
-            "dataset": dataset.name,
-            "protocol": split.protocol,
-            "index": split.index,
-            "seed": seed,
-        }
-        path = re.sub(r"\{(\w+)\}", lambda m: str(fields.get(m[1], m[0])), self.imports[label])
-        if f"{label} {path}" in self._imported:
-            raise MctgError(
-                f"{path} would stand for several trainings of {label}. Give a file for each, with "
-                "{dataset}, {protocol}, {index} and {seed} in the name as needed."
-            )
-        self._imported.add(f"{label} {path}")
-        texts, attributes = read_beside(path, split.grid, dataset.file_options)
-        rows = [(split.grid.combination(asked), text) for asked, text in zip(attributes, texts)]
-        cells = {*split.seen, *split.unseen}
-        if absent := sorted(cells - {combination for combination, _ in rows}):
-            raise MctgError(f"{path} has no text for {'/'.join(absent[0])}. Add each combination.")
-        if extra := sum(combination not in cells for combination, _ in rows):
-            log.warning(
-                f"Left out {extra} text(s) of {path} whose combination is not in the split."
-            )
-        return [row for row in rows if row[0] in cells]
 
 
 def _subject(job: Job, method: str) -> tuple[type, str]:

@@ -10,6 +10,7 @@ from typer import Argument, Exit, Option
 import mctg
 from mctg.chat.ledger import in_words
 from mctg.cli.options import (
+    Baseline,
     DataFlags,
     Device,
     Json,
@@ -62,6 +63,14 @@ class PlanFlags:
             help="A further judge: a saved one, an encoder to train, or a chat model. Repeatable.",
         ),
     ] = None
+    reader: Annotated[
+        str | None,
+        Option(
+            metavar="MODEL",
+            help="A chat model to read a sample of each row: PROVIDER/NAME, URL or hub id.",
+        ),
+    ] = None
+    baseline: Baseline = None
 
     def arguments(
         self,
@@ -94,6 +103,8 @@ class PlanFlags:
             "texts": pairs(self.texts, "--texts", "mine=texts.jsonl") or None,
             "scorers": self.scorer or None,
             "other_judges": pairs(self.other_judge, "--other-judge", "big=roberta-base") or None,
+            "reader": self.reader,
+            "baseline": self.baseline,
             "options": merge_overrides(arguments.get("options"), tuning.overrides()),
         }
         return arguments | {k: v for k, v in flags.items() if v is not None} | splitting.given()
@@ -123,6 +134,10 @@ def bench(
         list[str] | None, Option(help="A method or reference row. Repeatable.")
     ] = None,
     out: Annotated[Path | None, Option(help="The run folder.")] = None,
+    sweep: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=A,B,C", help="A row for each value of a setting. Repeatable."),
+    ] = None,
     planning: PlanFlags,
     device: Device = "auto",
     as_json: Json = False,
@@ -135,6 +150,8 @@ def bench(
     arguments = planning.arguments(data, method, out, reading, splitting, tuning)
     if "out" not in arguments:
         raise MctgError("Name the run folder with --out.")
+    if sweep:
+        arguments["sweep"] = _values(sweep, "--sweep")
     results = mctg.bench(**arguments, device=device, **asdict(scale))
     if scale.dry_run and not as_json:
         show_plan(results.plan, results.jobs)
@@ -206,6 +223,9 @@ def tune(
     ] = None,
     out: Annotated[Path, Option(help="A folder for the candidates' run and the config.")],
     folds: Annotated[int, Option(help="Hold combinations out in N ways.")] = 1,
+    per_split: Annotated[
+        bool, Option("--per-split", help="Tune each split on its own seen side.")
+    ] = False,
     planning: PlanFlags,
     device: Device = "auto",
     as_json: Json = False,
@@ -215,13 +235,12 @@ def tune(
     tuning: SettingFlags,
 ) -> None:
     """Choose a method's settings on seen text alone, and write a config for `bench`."""
-    tries = _tries(try_)
+    tries = _values(try_, "--try")
     arguments = planning.arguments(data, method, out, reading, splitting, tuning)
     if len(methods := set(arguments.pop("methods", ()))) != 1:
         raise MctgError("Name one method with --method; `mctg methods` lists them.")
-    tuned = mctg.tune(
-        **arguments, method=methods.pop(), tries=tries, folds=folds, device=device, **asdict(scale)
-    )
+    arguments |= {"tries": tries, "folds": folds, "per_split": per_split}
+    tuned = mctg.tune(**arguments, method=methods.pop(), device=device, **asdict(scale))
     if as_json:
         print_json(asdict(tuned))
     elif scale.dry_run:
@@ -229,38 +248,42 @@ def tune(
     else:
         _show_candidates(tuned)
     if tuned.jobs["failed"]:
-        failures = out / "candidates" / "failures"
+        failures = out / ("splits/*" if per_split else "candidates") / "failures"
         log.error(f"The causes are in {failures}. The same command tries those jobs again.")
         raise Exit(1)
 
 
-def _tries(entries: list[str] | None) -> dict[str, list[Any]]:
+def _values(entries: list[str] | None, flag: str) -> dict[str, list[Any]]:
     tries = {}
-    for key, listed in pairs(entries, "--try", "epochs=1,2").items():
+    for key, listed in pairs(entries, flag, "epochs=1,2").items():
         if listed.startswith(("[", "{")):  # Lists and tables have commas of their own.
             tries[key] = parse_options([f"{key}=[{listed}]"])[key]
         else:
             tries[key] = [value.strip() for value in listed.split(",")]
         if "" in tries[key]:
-            raise MctgError(f"--try {key}={listed} has an empty value. Write it as in {key}=A,B.")
+            raise MctgError(f"{flag} {key}={listed} has an empty value. Write it as in {key}=A,B.")
     return tries
 
 
 def _show_candidates(tuned: "TuneResult") -> None:
-    from mctg.benchmark.candidates import shown
+    from mctg.benchmark.variants import shown
 
     keys = list(tuned.candidates[0]["settings"])
+    by_split = ["split"] if "split" in tuned.candidates[0] else []
+    best: Mapping[Any, Any] = (tuned.best or {}) if by_split else {None: tuned.best}
     rows = [
         [
+            *(one[name] for name in by_split),
             *map(shown, one["settings"].values()),
             percent(one["score"], one["interval"]),
-            "best" if one["settings"] == tuned.best else "",
+            "best" if one["settings"] == best.get(one.get("split")) else "",
         ]
         for one in tuned.candidates
     ]
     held = dict.fromkeys(cell_name(c) for fold in tuned.held_out for c in fold["combinations"])
     caption = f"Held out of the seen side: {', '.join(held) or 'nothing'}."
-    print_table(ReportTable("Candidates", [*keys, "Usable", ""], rows, len(keys), caption))
+    names = [*by_split, *keys]
+    print_table(ReportTable("Candidates", [*names, "Usable", ""], rows, len(names), caption))
     if tuned.config:
         say(f"\nRun the best with: mctg bench {tuned.config}")
     elif not tuned.jobs["failed"]:

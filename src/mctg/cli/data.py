@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import mctg
-from mctg.cli.options import Data, DataFlags, Json, Overwrite, PresetName, SplitFlags
+from mctg.cli.options import Data, DataFlags, Json, Options, Overwrite, SplitFlags, parse_options
 from mctg.cli.output import cell_name, print_json, print_table, say
+from mctg.core.config import merge_overrides
+from mctg.core.errors import MctgError
 from mctg.reporting.table import ReportTable
 
 _LISTED = 12
@@ -101,34 +104,36 @@ def _problems(found: Mapping[str, Any]) -> list[str]:
 
 
 def split(
-    data: Annotated[str | None, Argument(help="A data set; or give --shape.")] = None,
+    data: Annotated[
+        str | None, Argument(help="A data set, or a run's CONFIG.toml; or give --shape.")
+    ] = None,
     *,
     shape: Annotated[str | None, Option(help="A full grid, such as 2x2x5x2.")] = None,
-    protocol: Annotated[str, Option(help="original, hold-out, acd or few-shot.")] = "acd",
-    count: Annotated[int | None, Option(help="How many splits.")] = None,
+    protocol: Annotated[
+        str | None, Option(help="original, hold-out, acd (the default) or few-shot.")
+    ] = None,
+    count: Annotated[int | None, Option("--count", "--max-splits", help="How many splits.")] = None,
     seed: Annotated[int | None, Option(help="The same as --split-seed.")] = None,
     out: Annotated[Path | None, Option(help="Write them as an unseen.jsonl.")] = None,
     overwrite: Overwrite = False,
     export: Annotated[
         Path | None, Option(help="Write each one's seen rows and requests here.")
     ] = None,
-    preset: PresetName = "small",
+    preset: Annotated[str | None, Option(help="The run's preset (small).")] = None,
+    option: Options = None,
     as_json: Json = False,
     reading: DataFlags,
     splitting: SplitFlags,
 ) -> None:
     """Divide combinations into seen and unseen: up to 5,000, or 1,500 for the ACD search."""
-    splits = mctg.splits(
-        None if data is None else reading.load(data),
-        protocol,
-        shape=shape,
-        count=count,
-        out=out,
-        overwrite=overwrite,
-        export=export,
-        preset=preset,
-        **{"split_seed": seed} | splitting.given(),
-    )
+    if data and data.endswith(".toml"):
+        run = _of_config(data, protocol)
+    else:
+        run = {"data": None if data is None else reading.load(data)}
+    flags = {"protocol": protocol, "count": count, "preset": preset, "split_seed": seed}
+    run |= {name: value for name, value in flags.items() if value is not None} | splitting.given()
+    run["options"] = merge_overrides(run.get("options"), parse_options(option))
+    splits = mctg.splits(**run, shape=shape, out=out, overwrite=overwrite, export=export)
     if as_json:
         print_json({"splits": [split.to_json() for split in splits]})
         return
@@ -139,3 +144,21 @@ def split(
             names = ", ".join("/".join(combination) for combination in combinations[:_LISTED_CELLS])
             more = " ..." if len(combinations) > _LISTED_CELLS else ""
             say(f"  {len(combinations)} {side}: {names}{more}")
+
+
+def _of_config(path: str, protocol: str | None) -> dict[str, Any]:
+    """The arguments of `mctg.splits` that give a run's splits and requests."""
+    config = mctg.read_config(path)
+    protocols = [protocol] if protocol else config.get("protocols") or ["acd"]
+    if len(config["data"]) > 1 or len(protocols) > 1:
+        raise MctgError(
+            f"{path} has several data sets or protocols, and `split` takes one. Choose a protocol "
+            "with --protocol, and give each data set a config of its own."
+        )
+    own = ["preset", *(field.name for field in fields(SplitFlags))]
+    return {name: config[name] for name in own if name in config} | {
+        "data": config["data"][0],
+        "protocol": protocols[0],
+        "count": config.get("max_splits"),
+        "options": {"generation": merge_overrides(config.get("options")).get("generation")},
+    }

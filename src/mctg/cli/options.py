@@ -32,6 +32,10 @@ MaxRequests = Annotated[int | None, Option(help="The most requests to chat model
 MaxTotalTokens = Annotated[
     int | None, Option(help="The most tokens of prompts and replies at chat models, in all.")
 ]
+Baseline = Annotated[
+    str | None,
+    Option(metavar="METHOD", help="Compare every row with this one, and mark the tables."),
+]
 Host = Annotated[str, Option(help="Beyond this machine, the address holds a token.")]
 Options = Annotated[
     list[str] | None,

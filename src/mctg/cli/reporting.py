@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import mctg
-from mctg.cli.options import FileFlags, Json, Overwrite
+from mctg.cli.options import Baseline, FileFlags, Json, Overwrite
 from mctg.cli.output import print_json, print_table, say
 from mctg.core.progress import log
 
@@ -27,15 +27,34 @@ def report(
     method: Annotated[
         list[str] | None, Option(help="Show only this method's rows. Repeatable.")
     ] = None,
+    baseline: Baseline = None,
+    intervals: Annotated[
+        bool, Option("--intervals", help="Add intervals to CompMCTG's tables in LaTeX.")
+    ] = False,
+    plots: Annotated[
+        Path | None, Option(metavar="DIR", help="Write every plot here, as PDF and SVG.")
+    ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """Render a run folder as a page or as tables."""
-    report = mctg.report(run, format, out=out, overwrite=overwrite, methods=method or ())
+    """Render a run folder as a page, as tables or as plots."""
+    report = mctg.report(
+        run,
+        format,
+        out=out,
+        overwrite=overwrite,
+        methods=method or (),
+        baseline=baseline,
+        intervals=intervals,
+        plots=plots,
+    )
+    for plot in report.plots:
+        log.info(f"Wrote {plot}.")
     if report.path:
         log.info(f"Wrote {report.path}.")
     if as_json:
-        print_json({"out": report.path and str(report.path), **report.results.to_json()})
+        written = {"out": report.path and str(report.path), "plots": list(map(str, report.plots))}
+        print_json({**written, **report.results.to_json()})
     elif not report.path:
         sys.stdout.buffer.write(report.text.encode())
 
@@ -74,6 +93,7 @@ def rate(
 ) -> None:
     """Export a blind sheet of a run's texts for people to rate, or read filled sheets back."""
     from mctg.reporting.run_tables import rating_tables
+    from mctg.scoring.questions import WHAT_SENSE_IS
 
     rating = mctg.rate(
         run,
@@ -93,6 +113,7 @@ def rate(
         print_json({"out": written, "texts": rating.texts, "ratings": rating.results.rated})
     elif rating.sheet:
         say(f"Wrote {rating.texts} texts to {rating.sheet}. Give each rater a copy of it alone.")
+        say(f"Tell them this about the first question: {WHAT_SENSE_IS}")
         say(f"Then read the filled copies back: mctg rate {run} --read NAME=FILE")
     else:
         for table in rating_tables(rating.results):

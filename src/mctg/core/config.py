@@ -89,6 +89,8 @@ class Config:
         for key in self.overrides:
             if key == "model" and key not in known:
                 raise MctgError("--model names the chat model of in-context. Add that --method.")
+            if key == "reader" and key not in known:
+                raise MctgError("There are settings for a reader. Name one with --reader.")
             if key not in known:
                 raise unknown("setting or method", key, known)
 
@@ -148,8 +150,9 @@ def _nest(overrides: Overrides) -> dict[str, Any]:
         if value is None:
             continue
         # The dots before the colon of `package.module:Class` belong to the method's name.
+        # So do all those of a label that holds a setting, as in `ctrl, learning_rate=0.1`.
         module, colon, rest = key.rpartition(":")
-        first, *inner = rest.split(".")
+        first, *inner = [rest] if "=" in rest else rest.split(".")
         for part in reversed(inner):
             value = {part: value}
         nested = _merge(nested, {module + colon + first: value})

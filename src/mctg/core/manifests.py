@@ -72,6 +72,7 @@ class _StoredGenerator(_OrderedManifest, _StoredGrid):
     seen: list[Named]
     training: _Object
     state: _Object
+    code: dict[str, str] = {}
     digests: dict[str, str]
 
 
@@ -156,6 +157,8 @@ class _StoredCell(Stored):
     split: _StoredSplit
     job: str
     scorers: dict[str, str]
+    code: dict[str, str] = {}
+    unranked: str = ""
     notes: list[str]
 
 

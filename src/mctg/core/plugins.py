@@ -1,7 +1,6 @@
 """Find a class by name, by `module:Class`, by `file.py:Class` or through an entry point."""
 
 import importlib
-import inspect
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from mctg.core.errors import MctgError, unknown
 from mctg.core.hashing import digest
+from mctg.core.own_code import Code, code_of, file_of, forget_outdated
 
 T = TypeVar("T")
 
@@ -29,11 +29,13 @@ class PluginRef(Generic[T]):
 
     name: str
     source: str | None = field(default=None, repr=False)
+    code: Code = field(default_factory=dict, repr=False, compare=False)
+    """A plug-in's own file, and then the user's other files that it runs."""
 
     @classmethod
     def registered(cls) -> dict[str, str]:
         """Every name with its `module:Class`. An installed package cannot take one of ours."""
-        # Planning a run asks thousands of times, so packages are read again only if one is new.
+        # Packages are read again only if one is new.
         folders = [(f, f.stat().st_mtime_ns) for f in map(Path, sys.path) if f.exists()]
         return {**cls.ours, **_installed(cls.group, *folders), **cls.ours}
 
@@ -41,8 +43,14 @@ class PluginRef(Generic[T]):
     def resolve(cls, name: str) -> Self:
         ref = cls(name)
         ref = cls(name.removesuffix(ref.base) + anchored(ref.base))
+        if not ref.built_in:
+            file = Path(ref.location.rpartition(":")[0])
+            forget_outdated(file.parent if file.suffix == ".py" else None)
+            kind = cls(ref.base).load()
+            own = file_of(kind)
+            ref = cls(ref.name, own.read_text(encoding="utf-8") if own else None, code_of(kind))
         ref.load()
-        return ref if ref.built_in else cls(ref.name, _source_of(cls(ref.base).load()))
+        return ref
 
     @property
     def base(self) -> str:
@@ -55,11 +63,12 @@ class PluginRef(Generic[T]):
 
     @property
     def location(self) -> str:
-        return self.registered().get(self.base, self.base)
+        return self.ours.get(self.base) or self.registered().get(self.base, self.base)
 
     def identity(self) -> list[object]:
-        """What results depend on. Editing a plug-in's file makes its results stale."""
-        return [self.name, getattr(self.load(), "version"), self.source]  # noqa: B009
+        """What results depend on. Editing any of a plug-in's files makes its results stale."""
+        helpers = sorted(list(self.code.values())[1:])
+        return [self.name, getattr(self.load(), "version"), self.source, *helpers]  # noqa: B009
 
     def load(self) -> type[T]:
         what = self.contract.__name__.lower()
@@ -81,14 +90,6 @@ def anchored(name: str) -> str:
     if location.endswith(".py"):
         return f"{Path(location).expanduser().resolve()}:{attribute}"
     return name
-
-
-def _source_of(kind: type) -> str | None:
-    """The code of the file that defines `kind`; None if it came from a prompt or a notebook."""
-    try:
-        return Path(inspect.getfile(kind)).read_text(encoding="utf-8")
-    except (OSError, TypeError):
-        return None
 
 
 def _load_class(name: str, source: str | None, base: type[T]) -> type[T]:

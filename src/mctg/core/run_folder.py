@@ -12,6 +12,8 @@ from mctg.core.manifests import read_manifest, write_manifest
 from mctg.core.storage import MANIFEST, check_writable, in_use, read_json_lines
 
 SCORES, VALUES = "scores.jsonl", "values.json"
+READER = "reader"
+"""The label of the reader among a run's scorers."""
 _TABLES = (("datasets", "dataset"), ("methods", "method"))
 
 
@@ -21,11 +23,17 @@ def read_values(folder: Path) -> dict[str, Any]:
     return read_json_lines(folder / VALUES)[0]
 
 
-def _still_comparable(old: Mapping[str, Any], plan: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """The cells of an earlier plan that a new one neither replaces nor contradicts."""
+def _row(cell: Mapping[str, Any]) -> tuple[str, str, str]:
+    return cell["dataset"], cell["method"], cell["split"]["protocol"]
 
-    def row(cell: Mapping[str, Any]) -> tuple[str, str, str]:
-        return cell["dataset"], cell["method"], cell["split"]["protocol"]
+
+def _trial(cell: Mapping[str, Any]) -> tuple[object, ...]:
+    return *_row(cell), cell["split"]["index"], cell["seed"]
+
+
+def _still_comparable(old: Mapping[str, Any], plan: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The cells of an earlier plan that a new one neither replaces nor contradicts. A row keeps its
+    other splits and seeds, unless they were made in another way than the new ones."""
 
     def split(cell: Mapping[str, Any]) -> tuple[str, str, int]:
         return cell["dataset"], cell["split"]["protocol"], cell["split"]["index"]
@@ -37,12 +45,20 @@ def _still_comparable(old: Mapping[str, Any], plan: Mapping[str, Any]) -> list[d
 
     if old["scoring"] != plan["scoring"]:
         return []
-    rows = set(map(row, plan["cells"]))
     seen = {split(cell): cell["split"]["seen"] for cell in plan["cells"]}
+    jobs = {_trial(cell): cell["job"] for cell in plan["cells"]}
+    code = {_row(cell): cell.get("code") for cell in plan["cells"]}
+    remade = {
+        _row(cell)
+        for cell in old["cells"]
+        if jobs.get(_trial(cell), cell["job"]) != cell["job"]
+        or code.get(_row(cell), cell.get("code")) != cell.get("code")
+    }
     return [
         cell
         for cell in old["cells"]
-        if row(cell) not in rows
+        if _trial(cell) not in jobs
+        and _row(cell) not in remade
         and seen.get(split(cell)) in (None, cell["split"]["seen"])
         and all(unchanged(table, cell[key]) for table, key in _TABLES)
     ]
@@ -70,12 +86,16 @@ class RunFolder(JobStore):
             cell["scorers"] = {label: jobs[label] for label in manifest["scorers"] if label in jobs}
         return manifest
 
+    def labels(self) -> list[str]:
+        return list(self.manifest()["methods"]) if (self.path / MANIFEST).exists() else []
+
     def revisions(self) -> dict[str, str]:
         """The revision at which this run first used each hub model."""
         return self.manifest()["revisions"] if (self.path / MANIFEST).exists() else {}
 
-    def record(self, plan: Mapping[str, Any]) -> None:
-        """Write the manifest. Rows of earlier commands stay, if they can still be compared."""
+    def record(self, plan: dict[str, Any]) -> None:
+        """Write the manifest. Rows of earlier commands stay, if they can still be compared.
+        `plan` gains the readings that its texts have had."""
         with self.lock("manifest"):
             old = self.manifest() if (self.path / MANIFEST).exists() else plan
             kept = _still_comparable(old, plan)
@@ -88,7 +108,14 @@ class RunFolder(JobStore):
                 cell["scorers"] = {
                     label: job
                     for label, job in cell["scorers"].items()
-                    if old["scorers"][label] == merged["scorers"][label]
+                    if old["scorers"][label]["key"] == merged["scorers"][label]["key"]
                 }
+            read = (
+                {} if READER in plan["scorers"] else {c["job"]: c["scorers"] for c in old["cells"]}
+            )
+            for cell in plan["cells"]:  # A reading is paid for, so it stays without --reader.
+                if reading := read.get(cell["job"], {}).get(READER):
+                    cell["scorers"][READER] = reading
             merged["revisions"] = old["revisions"] | plan["revisions"]
             write_manifest(self.path, "run", {**plan, **merged, "cells": kept + plan["cells"]})
+            plan["scorers"] |= {k: v for k, v in merged["scorers"].items() if k == READER}

@@ -1,6 +1,7 @@
 """Read texts that some tool generated, with the attributes that each was asked to have."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from mctg.core.errors import MctgError
@@ -68,6 +69,12 @@ def read_generated(
                 )
             attributes[row][aspect] = known[attribute_key(label)]
     return texts, attributes
+
+
+def same_texts(first: Iterable[str], second: Iterable[str]) -> bool:
+    """Whether two sets of texts are one, but for their order and a change to one in ten."""
+    one, other = Counter(first), Counter(second)
+    return 10 * (one & other).total() >= 9 * max(one.total(), other.total())
 
 
 def read_beside(

@@ -22,7 +22,7 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from pydantic import Field, NonNegativeFloat
-from scipy.optimize import linprog
+from scipy.optimize import LinearConstraint, milp
 from torch import Tensor
 from torch.nn import functional
 
@@ -314,7 +314,8 @@ def _solve(asked: Combination, cells: Sequence[Combination], costs: Weights) -> 
     attributes = sorted({pair for cell in [asked, *cells] for pair in enumerate(cell)})
     has = np.array([[cell[i] == name for cell in [asked, *cells]] for i, name in attributes], float)
     both_signs = np.hstack([has[:, 1:], -has[:, 1:]])
-    found = linprog(2 * [costs[cell] for cell in cells], A_eq=both_signs, b_eq=has[:, 0])
+    adds_up = LinearConstraint(both_signs, has[:, 0], has[:, 0])
+    found = milp(2 * [costs[cell] for cell in cells], constraints=adds_up)  # It starts quickest.
     if not found.success:
         return None
     weights = np.subtract(*found.x.reshape(2, -1)).round(6).tolist()

@@ -27,7 +27,7 @@ from mctg.methods.contract import Method
 from mctg.methods.drafts import FILTER, DraftFilter
 from mctg.methods.recipe import Recipe
 from mctg.methods.registry import MethodRef
-from mctg.methods.saved import CARD, check_trusted, model_card, remember_as_own
+from mctg.methods.saved import CARD, check_code, check_trusted, model_card, remember_as_own
 from mctg.training.loop import Session
 
 
@@ -117,6 +117,7 @@ class Generator:
         manifest = {
             **self.recipe.to_json(),
             "method_version": self.method.version,
+            **({"code": code} if (code := self.recipe.method.code) else {}),
             **self.grid.to_json(),
             "seen": [self.grid.named(combination) for combination in self.seen],
             "training": self.training,
@@ -167,11 +168,13 @@ def read_generator(
         check_trusted(folder, manifest)
     check_digests(folder, manifest["digests"], [WEIGHTS, FILTER])
     grid = Grid.from_json(manifest)
-    with _field_of(folder, "generation"):
-        recipe = Recipe.from_json(manifest, method)
-        _check_whole(recipe.generation, manifest["generation"])
     with _field_of(folder, "method"):
-        version = recipe.method.load().version
+        named = method or MethodRef.resolve(manifest["method"])
+        version = named.load().version
+    check_code(folder, manifest, named, trust)
+    with _field_of(folder, "generation"):
+        recipe = Recipe.from_json(manifest, named)
+        _check_whole(recipe.generation, manifest["generation"])
     if manifest.get("method_version", version) != version:
         log.warning(f"{recipe.method.name} has changed since {folder} was saved, so its texts may.")
     with _field_of(folder, "settings"):

@@ -161,10 +161,10 @@ class Recipe:
         }
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any], method: MethodRef | None = None) -> "Recipe":
+    def from_json(cls, stored: dict[str, Any], method: MethodRef) -> "Recipe":
         tokens = stored.get("special_tokens")
         return cls(
-            method or MethodRef(stored["method"]),
+            method,
             stored["settings"],
             GenerationSettings.parse(stored["generation"], "generation"),
             {setting: ModelRef(**ref) for setting, ref in stored["models"].items()},

@@ -29,6 +29,20 @@ _KEPT, _DRAWN = 12, 3
 _RIDGE = 1e-3
 
 
+def cut_to(
+    max_tokens: int, model: ModelRef, texts: Sequence[tuple[Combination, str]]
+) -> list[tuple[Combination, str]]:
+    """Each text, no longer than a method with that backbone could have written it."""
+    tokenizer = model.load(AutoTokenizer)
+
+    def cut(text: str) -> str:
+        tokens = tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+        kept = tokenizer.decode(tokens[:max_tokens], clean_up_tokenization_spaces=False)
+        return text if len(tokens) <= max_tokens else str(kept)
+
+    return [(asked, cut(text)) for asked, text in texts]
+
+
 def draw_real_texts(
     name: str, pool: Corpus, split: Split, wanted: Mapping[Combination, int], seed: int
 ) -> list[tuple[Combination, str]]:
@@ -101,15 +115,8 @@ class DrawRealTexts(WriteTexts):
         return [*source, asdict(self.tokenizer), self.max_tokens, self.seed]
 
     def run(self, place: Workspace) -> dict[str, Any]:
-        tokenizer = self.tokenizer.load(AutoTokenizer)
-
-        def cut(text: str) -> str:
-            tokens = tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
-            kept = tokenizer.decode(tokens[: self.max_tokens], clean_up_tokenization_spaces=False)
-            return text if len(tokens) <= self.max_tokens else str(kept)
-
         drawn = draw_real_texts(self.reference, self.pool, self.split, self.wanted, self.seed)
-        write_texts(place, self.pool.grid, ((asked, cut(text)) for asked, text in drawn))
+        write_texts(place, self.pool.grid, cut_to(self.max_tokens, self.tokenizer, drawn))
         return {}
 
 

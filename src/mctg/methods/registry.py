@@ -31,8 +31,9 @@ class MethodRef(PluginRef[Method]):
     @property
     def base(self) -> str:
         """The name without `meta-`."""
-        is_meta = self.name.startswith(META) and self.name not in self.registered()
-        return self.name.removeprefix(META) if is_meta else self.name
+        bare = self.name.removeprefix(META)
+        is_meta = bare != self.name and (bare in self.ours or self.name not in self.registered())
+        return bare if is_meta else self.name
 
     def load(self) -> type[Method]:
         method = super().load()

@@ -75,6 +75,19 @@ def check_trusted(folder: Path, manifest: Mapping[str, Any]) -> None:
         )
 
 
+def check_code(folder: Path, manifest: Mapping[str, Any], method: MethodRef, trust: bool) -> None:
+    """Weights mean nothing under other code than trained them. The files may have moved."""
+    stored, now = manifest.get("code", {}), set(method.code.values())
+    if edited := [Path(path).name for path, digest in stored.items() if digest not in now]:
+        said = f"{', '.join(edited)} has changed since {folder} was trained"
+        if not trust:
+            raise MctgError(
+                f"{said}. Restore it or train again. If the change leaves the weights' meaning as "
+                "it was, pass --trust."
+            )
+        log.warning(f"{said}, so its texts may be wrong.")
+
+
 def _record(manifest: Mapping[str, Any]) -> Path:
     """Anyone can write a manifest that names code to run. So the digest of each that is saved here
     is kept in the user's own state folder, where a sender of generators cannot put it."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mctg.core.config import Config
+from mctg.core.config import Config, Overrides
 from mctg.core.errors import MctgError, require_at_least
 from mctg.core.grid import Combination, Grid
 from mctg.core.progress import log
@@ -43,22 +43,26 @@ def splits(
     overwrite: bool = False,
     export: PathLike | None = None,
     preset: str = "small",
+    options: Overrides | None = None,
     **split_options: Any,
 ) -> list[Split]:
     """The splits of a data set, or of a full grid such as `shape="2x2x5x2"`.
 
     `out` gets them as an `unseen.jsonl`. `export` gets a folder for each, with its seen rows and
-    the texts to generate under `preset`. `split_options` are `k`, `alpha`, `divergence`,
-    `min_seen`, `split_seed` and `fresh_splits`; any of them puts the data set's own file aside.
+    the texts to generate under the run's `preset` and `options`. `split_options` are `k`, `alpha`,
+    `divergence`, `min_seen`, `split_seed` and `fresh_splits`; any of them puts the data set's own
+    file aside.
     """
     if (data is None) == (shape is None):
         raise MctgError("Give either a data set or --shape (such as 2x2x5x2), and not both.")
     if export is not None and data is None:
         raise MctgError("--export writes rows of text, so it needs a data set and not --shape.")
-    options, generation = (
-        SplitOptions.parse(split_options, "split"),
-        Config.load(preset).generation(),
-    )
+    how, config = SplitOptions.parse(split_options, "split"), Config.load(preset, options)
+    generation = config.generation()
+    if unread := [name for name in config.overrides if name != "generation" or export is None]:
+        log.warning(
+            f"Only --export reads settings, and only generation's, not {', '.join(unread)}."
+        )
     if out is not None:
         check_new_file(Path(out), overwrite)
         check_ending(Path(out), (".jsonl", ".ndjson", ".txt", ""))
@@ -66,10 +70,10 @@ def splits(
         check_new_folder(Path(export))
     if shape is not None:
         grid = Grid.from_shape(shape)
-        found = build_splits(grid, grid.combinations(), protocol, options, count)
+        found = build_splits(grid, grid.combinations(), protocol, how, count)
     else:
         dataset = as_dataset(data)
-        found = dataset_splits(dataset, protocol, options, count)
+        found = dataset_splits(dataset, protocol, how, count)
         if export is not None:
             _export(dataset, found.splits, generation, Path(export))
     log.info(f"{found.summary()}.")

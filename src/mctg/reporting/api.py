@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from mctg.core.errors import MctgError
 from mctg.core.grid import match_name
 from mctg.core.run_folder import RunFolder
 from mctg.core.storage import PathLike, check_ending, check_new_file, write_text
 from mctg.data.export import csv_text
 from mctg.reporting import latex, page
 from mctg.reporting.headline_tables import headline_tables
+from mctg.reporting.plot_files import write_plots
 from mctg.reporting.results import Results
 from mctg.reporting.run_tables import supporting_tables
 from mctg.reporting.table import INTERVAL, ReportTable
@@ -20,6 +22,8 @@ from mctg.reporting.table import INTERVAL, ReportTable
 _MARKUP = re.compile(rf"({INTERVAL}(?= |$))|[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 _OPTIONAL = (
     "chat_model",
+    "kept",
+    "sweep",
     "best_of",
     "natural",
     "usable",
@@ -81,9 +85,12 @@ def _flat(row: dict[str, Any]) -> dict[str, Any]:
             ends |= {f"accuracy:{aspect}": pair for aspect, pair in value.items()}
         elif name.endswith("_interval"):
             ends[name.removesuffix("_interval")] = value or ()
-        elif name != "other_judges" and not isinstance(value, list | dict):
+        elif name not in ("other_judges", "reader") and not isinstance(value, list | dict):
             line[name] = value
     line |= {f"accuracy:{aspect}": value for aspect, value in row.get("per_aspect", {}).items()}
+    line |= {f"reader:{name}": value for name, value in (row.get("reader") or {}).items()}
+    for name, value in (row.get("sweep") or {}).items():
+        line[name if line.get(name, value) == value else f"sweep:{name}"] = value
     for judge, scores in (row.get("other_judges") or {}).items():
         line |= {f"judge:{judge}:{name}": value for name, value in scores.items()}
     for name, pair in ends.items():
@@ -91,13 +98,8 @@ def _flat(row: dict[str, Any]) -> dict[str, Any]:
     return line
 
 
-_RENDERERS = {
-    "html": page.html,
-    "markdown": markdown,
-    "latex": latex.document,
-    "latex-tables": latex.for_a_paper,
-    "csv": csv,
-}
+_RENDERERS = {"html": page.html, "markdown": markdown, "csv": csv}
+_LATEX = {"latex": latex.document, "latex-tables": latex.for_a_paper}
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,7 @@ class Report:
     text: str = field(repr=False)
     path: Path | None
     results: Results
+    plots: Sequence[Path] = ()
 
 
 def report(
@@ -116,11 +119,16 @@ def report(
     out: PathLike | None = None,
     overwrite: bool = False,
     methods: str | Sequence[str] = (),
+    baseline: str | None = None,
+    intervals: bool = False,
+    plots: PathLike | None = None,
 ) -> Report:
     """Render a run folder as `html`, `markdown`, `latex`, `latex-tables` or `csv`.
 
     Without `format`, the ending of `out` decides. Without `out`, HTML replaces the run's own page.
-    `methods` names the rows to show, and by default there are all of them.
+    `methods` names the rows to show, and by default there are all of them. Each is compared with
+    the `baseline`, if one is named. `intervals` adds those to CompMCTG's tables in LaTeX, and the
+    folder `plots` gets every plot as PDF and SVG.
     """
     path = None if out is None else Path(out)
     ending = path.suffix.lower() if path else ""
@@ -128,19 +136,29 @@ def report(
         # A named format may go into a plain text file too.
         check_ending(path, [*_ENDINGS, ".txt"] if format else _ENDINGS)
         check_new_file(path, overwrite)
-    format = match_name("format", format or _ENDINGS[ending], _RENDERERS)
+    format = match_name("format", format or _ENDINGS[ending], [*_RENDERERS, *_LATEX])
+    if intervals and format not in _LATEX:
+        raise MctgError(f"--intervals is for LaTeX; {format} always has them. Leave it out.")
     if path is None and format == "html":
         path = Path(run) / PAGE
     folder = RunFolder(Path(run))
-    results = Results.read(folder, _only(folder.manifest(), methods) if methods else None)
-    text = _RENDERERS[format](results)
+    manifest = only_methods(folder.manifest(), methods) if methods else folder.manifest()
+    if baseline is not None:
+        baseline = match_name("baseline", baseline, manifest["methods"])
+    results = replace(Results.read(folder, manifest), baseline=baseline)
+    text = _LATEX[format](results, intervals) if format in _LATEX else _RENDERERS[format](results)
+    drawn = [] if plots is None else write_plots(results, Path(plots), overwrite)
     if path:
         write_text(path, text)
-    return Report(text, path, results)
+    return Report(text, path, results, drawn)
 
 
-def _only(manifest: Mapping[str, Any], methods: str | Sequence[str]) -> dict[str, Any]:
+def only_methods(manifest: Mapping[str, Any], methods: str | Sequence[str]) -> dict[str, Any]:
     known, names = manifest["methods"], [methods] if isinstance(methods, str) else methods
-    labels = [match_name("method of this run", name, known) for name in names]
+    swept = {label: about.get("sweep", {}).get("of") for label, about in known.items()}
+    asked = [
+        match_name("method of this run", n, [*known, *filter(None, swept.values())]) for n in names
+    ]
+    labels = [label for name in asked for label in known if name in (label, swept[label])]
     cells = [cell for cell in manifest["cells"] if cell["method"] in labels]
     return {**manifest, "methods": {label: known[label] for label in labels}, "cells": cells}

@@ -6,17 +6,26 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mctg.protocols.split import MODES
-from mctg.reporting.pooled_measures import Key
-from mctg.reporting.results import SIDES, Results
+from mctg.reporting.comparisons import BETTER, WORSE, mark
+from mctg.reporting.results import Results
+from mctg.reporting.runs import SIDES, Key
 from mctg.reporting.table import ReportColumn, ReportTable, Row, percent, tabulate
 
-REFERENCE_ROWS = ("uncontrolled", "real-text", "nearest-seen", "keywords")
+REFERENCE_ROWS = {
+    "real-text": "has real texts of the asked combinations, and shows how people's writing scores",
+    "nearest-seen": "has real texts of the closest seen combinations, and shows what a method that "
+    "does not generalise would score",
+    "uncontrolled": "is the backbone with no control, and shows the accuracy of chance",
+    "keywords": "is junk made of each attribute's most telling words, and shows how little "
+    "accuracy alone proves",
+}
 COVERS = {
     "sampling": "sampling noise alone",
     "seeds": "training seeds and sampling, on this split",
     "splits": "the choice of split, training and sampling",
 }
 BEST_OF = ReportColumn("Best of", "best_of", 0, share=False)
+_KEPT = ReportColumn("Kept", "kept")
 _USABLE = ReportColumn("Usable", "usable")
 _NATURAL = ReportColumn("Natural", "natural")
 _WORTH = ReportColumn("Worth", "worth", 2, share=False)
@@ -47,7 +56,7 @@ class Setting:
         return ReportColumn("PPL", self.results.perplexity_shown, share=False)
 
     def label(self, key: Key) -> str:
-        return f"{key[1]}*" if key in self.results.missing else key[1]
+        return labelled(self.results, [key]) + "*" * (key in self.results.missing)
 
     def row(self, key: Key, side: str) -> dict[str, Any]:
         """The side's measures, with the gap on the unseen side; empty if nothing has finished."""
@@ -77,12 +86,37 @@ def settings(results: Results) -> list[Setting]:
     return [Setting(results, some) for some in keys.values()]
 
 
+def labelled(results: Results, keys: Sequence[Key]) -> str:
+    """The name of the method of these rows, with a warning if one is not comparable."""
+    if any(run.stale for key in keys for run in results.runs[key]):
+        return f"{keys[0][1]} (stale)"
+    return keys[0][1] + " (not ranked)" * any(map(results.unranked, keys))
+
+
+def marks_caption(results: Results) -> str:
+    return (
+        f"{BETTER} is better than {results.baseline} and {WORSE} is worse, by paired differences "
+        "at 95%, with Bonferroni's correction for the number of rows."
+        if results.baseline
+        else ""
+    )
+
+
+def references_explained(results: Results) -> list[str]:
+    methods = results.manifest["methods"].items()
+    return [
+        f"{label} {REFERENCE_ROWS[m['method']]}."
+        for label, m in methods
+        if is_reference(results, label)
+    ]
+
+
 def is_reference(results: Results, label: str) -> bool:
     return results.manifest["methods"][label]["method"] in REFERENCE_ROWS
 
 
 def headline_tables(results: Results) -> list[ReportTable]:
-    """A row for each method, ranked by `usable` on the unseen side, or by accuracy without it."""
+    """A row for each method, ranked on the unseen side by `kept`, `usable` or accuracy."""
     return [_headline(setting) for setting in settings(results)]
 
 
@@ -93,9 +127,14 @@ def _headline(setting: Setting) -> ReportTable:
     for key, row in rows.items():
         if row and side == "unseen":
             row["seen_accuracy"] = setting.row(key, "seen").get("accuracy")
-    ranked = sorted(rows, key=lambda key: rank(rows[key]), reverse=True)
+    for one in results.comparisons if results.baseline else ():
+        if one.first in rows and one.side == side:
+            rows[one.first][f"{one.measure}_mark"] = mark(one.difference)
+    ranking = results.ranking(setting.keys[0][0], setting.keys[0][2])
+    ranked = sorted(rows, key=lambda key: _rank(rows[key], ranking), reverse=True)
     columns = [
         BEST_OF,
+        replace(_KEPT, best=max),
         replace(_USABLE, best=max),
         *(replace(column, best=max, interval=False) for column in (_NATURAL, _WORTH)),
         replace(_ACCURACY, best=max),
@@ -109,30 +148,36 @@ def _headline(setting: Setting) -> ReportTable:
     usable, drafts = (_has(rows.values(), key) for key in ("usable", "best_of"))
     caption = setting.caption(
         rows.values(),
+        f"Kept texts are those of a blind sample that {results.reader} read as sensible and right "
+        "in every aspect, less copies and near-duplicates; that is model-labelled."
+        if _has(rows.values(), "kept")
+        else "",
         "Usable texts are right in every aspect, natural, and neither copies nor near-duplicates."
         if usable
         else "",
         "Best of is the number of drafts that each text was picked from." if drafts else "",
         f"Shares are in %, and PPL is {results.perplexity_shown.replace('_', ' ')}.",
+        marks_caption(results),
     )
     return tabulate(
-        f"{setting.title}: {side} combinations, ranked by {'usable' if usable else 'accuracy'}",
+        f"{setting.title}: {side} combinations, ranked by {ranking}",
         ["Method"],
         columns,
         [([setting.label(key)], rows[key]) for key in ranked],
         caption,
         [i for i, key in enumerate(ranked) if is_reference(results, key[1])],
+        [i for i, key in enumerate(ranked) if results.unranked(key)],
     )
 
 
-def rank(row: Row) -> list[float]:
+def _rank(row: Row, measure: str) -> list[float]:
     """Higher is better. Accuracy breaks ties, and a row without a figure is below all with one."""
-    return [-1 if row.get(key) is None else row[key] for key in ("usable", "accuracy")]
+    return [-1 if row.get(key) is None else row[key] for key in ("ranked", measure, "accuracy")]
 
 
 def detail_tables(results: Results) -> list[ReportTable]:
     """For each data set and protocol, a row for each method and side."""
-    makers = (_paper_measures, _quality, _other_judges)
+    makers = (_paper_measures, _quality, _reading, _other_judges)
     return [table for setting in settings(results) for make in makers if (table := make(setting))]
 
 
@@ -198,6 +243,28 @@ def _quality(setting: Setting) -> ReportTable | None:
     )
     title = f"{setting.title}, quality of the texts"
     return tabulate(title, ["Method", "Side"], columns, rows, caption)
+
+
+def _reading(setting: Setting) -> ReportTable | None:
+    rows = [
+        (names, {**row, **row["reader"]})
+        for names, row in setting.every_side()
+        if row.get("reader")
+    ]
+    columns = [
+        ReportColumn("Texts", "texts", 0, share=False),
+        ReportColumn("Unanswered", "unanswered", 0, share=False),
+        ReportColumn("Sense", "sense"),
+        ReportColumn("All labels right", "joint_accuracy", interval=False),
+        ReportColumn("Both", "natural_and_right"),
+        _KEPT,
+    ]
+    caption = setting.caption(
+        (row for _, row in rows),
+        "Shares are in %, and model-labelled. Kept also leaves out copies and near-duplicates.",
+    )
+    title = f"{setting.title}, as read by {setting.results.reader}"
+    return tabulate(title, ["Method", "Side"], columns, rows, caption) if rows else None
 
 
 def _other_judges(setting: Setting) -> ReportTable | None:

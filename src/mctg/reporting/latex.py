@@ -3,13 +3,23 @@
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from mctg.protocols.split import MODES
-from mctg.reporting.headline_tables import BEST_OF, best_of, headline_tables, is_reference
+from mctg.reporting.comparisons import BETTER, WORSE, mark
+from mctg.reporting.headline_tables import (
+    BEST_OF,
+    best_of,
+    headline_tables,
+    is_reference,
+    labelled,
+    marks_caption,
+)
 from mctg.reporting.results import Results
 from mctg.reporting.run_tables import supporting_tables
 from mctg.reporting.table import INTERVAL, MISSING, ReportColumn, ReportTable, tabulate
+from mctg.scoring.intervals import average
 from mctg.scoring.measures import MAIN_CELLS
 
 _SUBSCRIPTS = {"seen": "i.d.", "unseen": "comp"}
@@ -25,6 +35,8 @@ _ESCAPES = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     MISSING: "--",
+    BETTER: r"$\scriptstyle\bigtriangleup$",
+    WORSE: r"$\scriptstyle\bigtriangledown$",
     "\N{MINUS SIGN}": "$-$",
 }
 _ROWS_A_PAGE = 40
@@ -32,7 +44,7 @@ _WAITING_FLOATS = 16
 """LaTeX stops if too many tables wait for a place, so each batch of them is put out at once."""
 
 
-def paper_tables(results: Results) -> list[ReportTable]:
+def paper_tables(results: Results, intervals: bool = False) -> list[ReportTable]:
     """Table 1, and Few-Shot's. A protocol that no method has finished has no columns."""
     averages = [_column(letter, "avg", f"{letter}_avg", "Average") for letter in "APG"]
     gap = _column("G", "", "few-shot gap", MODES["few-shot"])
@@ -42,7 +54,10 @@ def paper_tables(results: Results) -> list[ReportTable]:
         "Main results": [*_pairs(MAIN_CELLS), *averages],
         "Few-Shot results": [*_pairs(_FEW_SHOT_CELLS), gap],
     }
-    tables = [_table(results, title, columns, figures) for title, columns in layouts.items()]
+    tables = [
+        _table(results, title, [replace(c, interval=intervals) for c in columns], figures)
+        for title, columns in layouts.items()
+    ]
     return [table for table in tables if table.rows]
 
 
@@ -56,13 +71,17 @@ def _table(
     )
     if any(figures[method][columns[-1].key] is not None for method in ran):
         caption += " G is the relative gap in %."
+    if columns[0].interval:
+        caption += " Brackets hold a 95% interval."
+    keys = {method: [key for key in results.runs if key[1] == method] for method in ran}
     return tabulate(
         title,
         ["Method"],
         [BEST_OF, *columns],
-        [([method], figures[method]) for method in ran],
-        caption,
+        [([labelled(results, keys[method])], figures[method]) for method in ran],
+        f"{caption} {marks_caption(results)}".strip(),
         [i for i, method in enumerate(ran) if is_reference(results, method)],
+        [i for i, method in enumerate(ran) if any(map(results.unranked, keys[method]))],
     )
 
 
@@ -77,28 +96,43 @@ def _pairs(cells: Sequence[tuple[str, str]]) -> list[ReportColumn]:
 def _column(letter: str, subscript: str, key: str, group: str) -> ReportColumn:
     best, arrow = (max, r"\uparrow") if letter == "A" else (min, r"\downarrow")
     name = rf"${letter}_{{\mathit{{{subscript}}}}}{{{arrow}}}$"
-    return ReportColumn(name, key, 2, share=letter != "P", best=best, interval=False, group=group)
+    return ReportColumn(name, key, 2, share=letter != "P", best=best, group=group)
 
 
 def _figures(results: Results, method: str) -> dict[str, Any]:
     averages = results.averages(method)
     gap = averages.gap("few-shot")
     row = averages.summary() | {"few-shot gap": gap and gap.value}
+    row["few-shot gap_interval"] = gap and gap.ends()
+    leads = {}
     for protocol, side in (*MAIN_CELLS, *_FEW_SHOT_CELLS):
         accuracy = averages.accuracy(protocol, side)
         row[f"A {protocol} {side}"] = accuracy and accuracy.value
+        row[f"A {protocol} {side}_interval"] = accuracy and accuracy.ends()
         row[f"P {protocol} {side}"] = averages.perplexity(protocol, side)
+        each = [
+            one.difference
+            for one in (results.comparisons if results.baseline and accuracy else ())
+            if (*one.first[1:], one.side, one.measure) == (method, protocol, side, "accuracy")
+        ]
+        if len(each) == len(results.manifest["datasets"]):
+            leads[protocol, side] = average(each, independent=True)
+            row[f"A {protocol} {side}_mark"] = mark(leads[protocol, side])
+    if leads.keys() >= {*MAIN_CELLS}:
+        row["A_avg_mark"] = mark(average([leads[cell] for cell in MAIN_CELLS], independent=False))
     return row | {"best_of": best_of(results, method)}
 
 
-def for_a_paper(results: Results) -> str:
+def for_a_paper(results: Results, intervals: bool = False) -> str:
     """The headlines and the paper's tables, to be read with `\\input` or pasted."""
-    return "% Needs \\usepackage{booktabs,graphicx}.\n\n" + "\n".join(_paper_floats(results))
+    return "% Needs \\usepackage{booktabs,graphicx}.\n\n" + "\n".join(
+        _paper_floats(results, intervals)
+    )
 
 
-def document(results: Results) -> str:
+def document(results: Results, intervals: bool = False) -> str:
     """A whole document: the tables for a paper, and then every other."""
-    floats = _paper_floats(results)
+    floats = _paper_floats(results, intervals)
     floats += [text for table in supporting_tables(results) for text in _floats(table)]
     batches = [floats[i : i + _WAITING_FLOATS] for i in range(0, len(floats), _WAITING_FLOATS)]
     notes = "".join(f"\\noindent {_text(note)}\\par\n" for note in results.notes)
@@ -107,8 +141,8 @@ def document(results: Results) -> str:
     return f"\\documentclass{{article}}\n{packages}\\begin{{document}}\n\n{body}\\end{{document}}\n"
 
 
-def _paper_floats(results: Results) -> list[str]:
-    tables = [*headline_tables(results), *paper_tables(results)]
+def _paper_floats(results: Results, intervals: bool) -> list[str]:
+    tables = [*headline_tables(results), *paper_tables(results, intervals)]
     return [text for table in tables for text in _floats(table, _label(table.title))]
 
 

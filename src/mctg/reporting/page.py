@@ -6,15 +6,15 @@ import math
 import re
 from collections import defaultdict
 from importlib.metadata import version
-from statistics import fmean
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mctg.protocols.split import MODES
-from mctg.reporting import headline_tables, plots, run_tables
-from mctg.reporting.results import SIDES, Results
+from mctg.reporting import comparison_tables, headline_tables, plots, run_tables
+from mctg.reporting.results import Results
 from mctg.reporting.run_tables import rating_tables
+from mctg.reporting.runs import SIDES
 from mctg.reporting.table import INTERVAL
 from mctg.scoring.measures import ScoredText
 
@@ -37,32 +37,13 @@ def html(results: Results) -> str:
         version=version("mctg"),
         headlines=headline_tables,
         tables=run_tables,
+        comparisons=comparison_tables,
         ratings=rating_tables(results),
-        plots=plots.plots(results),
+        plots=plots.for_the_page(results),
         marks=plots.marks(results),
-        heat_maps=_heat_maps(results),
+        heat_maps=plots.heat_maps(results),
         browser=_browser(results),
     )
-
-
-def _heat_maps(results: Results) -> list[dict[str, Any]]:
-    """For each split, every method's accuracy on every combination, with seeds pooled."""
-    maps: dict[tuple[str, int], dict[str, Any]] = {}
-    for (dataset, method, protocol), runs in results.runs.items():
-        for run in runs:
-            empty: dict[str, Any] = {
-                "setting": f"{dataset}, {MODES[protocol]}",
-                "split": run.split["index"],
-                "rows": [
-                    (side, tuple(named.values())) for side in SIDES for named in run.split[side]
-                ],
-                "methods": {},
-            }
-            methods = maps.setdefault((empty["setting"], empty["split"]), empty)["methods"]
-            cells = methods.setdefault(method, defaultdict(list))
-            for text in (text for side in run.sides.values() for text in side):
-                cells[tuple(text.attributes.values())].append(fmean(text.hits.values()))
-    return list(maps.values())
 
 
 def _browser(results: Results) -> dict[str, Any]:
@@ -91,6 +72,8 @@ def _quality(text: ScoredText) -> list[str]:
     found = {
         "usable" if text.usable else "not usable": True,
         "natural" if natural else "not natural": True,
+        "kept by the reader": text.kept,
+        "not kept by the reader": text.kept is False,
         "a copy": text.copy,
         "a near-duplicate": text.duplicate,
     }

@@ -6,46 +6,25 @@ from itertools import combinations
 from statistics import fmean
 from typing import Any
 
-from mctg.core.hashing import digest
+from mctg.core.run_folder import READER
+from mctg.reporting.runs import TEXT_FIELDS, Run
 from mctg.scoring import intervals
 from mctg.scoring.agreement import cohen
-from mctg.scoring.intervals import Gains, Interval, RunKey, average, no_worth, worth
+from mctg.scoring.intervals import Gains, Interval, average, no_worth, worth
 from mctg.scoring.measures import (
+    CREDITS,
     GAP_PROTOCOLS,
     MAIN_CELLS,
+    Credit,
     ScoredText,
     summarise,
     variety,
     whole_mean,
 )
 
-TEXT_FIELDS = {"natural": "natural", "duplicates": "duplicate"}
-"""The scorers whose verdicts become fields of a scored text, and those fields."""
-
 Verdicts = Sequence[Mapping[str, str | None]]
 
 Row = Mapping[str, Any]
-Key = tuple[str, str, str]
-"""(data set, method, protocol)."""
-
-
-@dataclass(frozen=True)
-class Run:
-    """One method on one split with one seed."""
-
-    split: Mapping[str, Any]
-    seed: int
-    sides: Mapping[str, Sequence[ScoredText]]
-    record: Mapping[str, Any]
-    """What the jobs recorded: `judge`, and for a method `training` and `seconds_per_text`."""
-    scores: Mapping[str, Mapping[str, Mapping[str, Any]]]
-    """What further scorers found, by side, scorer and measure."""
-    unscored: Mapping[str, str]
-    """Why each planned scorer that is not among them has not finished."""
-
-    @property
-    def key(self) -> RunKey:
-        return digest(self.split["seen"]), self.seed
 
 
 def quality(runs: Sequence[Run], side: str, row: Mapping[str, Any]) -> dict[str, Any]:
@@ -53,7 +32,7 @@ def quality(runs: Sequence[Run], side: str, row: Mapping[str, Any]) -> dict[str,
     texts = {run.key: run.sides[side] for run in runs}
     mean = whole_mean(variety([text.text for text in run.sides[side]]) for run in runs)
     found = {"variety": mean and round(mean, 4), **intervals.quality_intervals(texts, row)}
-    return found | _worth(runs, side) | _judges(runs, side)
+    return found | _kept(runs, side) | _worth(runs, side) | _judges(runs, side)
 
 
 def plug_in_measures(runs: Sequence[Run], side: str, taken: Iterable[str]) -> dict[str, Any]:
@@ -68,6 +47,32 @@ def plug_in_measures(runs: Sequence[Run], side: str, taken: Iterable[str]) -> di
                 key = f"{label}.{name}" if name in (*taken, *found) else name
                 found[key] = round(fmean(numbers), 4) if numbers and None not in each else None
     return found
+
+
+def _kept(runs: Sequence[Run], side: str) -> dict[str, Any]:
+    """What the reader found in its sample; nothing unless it has read every run."""
+    read = {run.key: [text for text in run.sides[side] if text.reading] for run in runs}
+    if not (estimates := intervals.estimates(read, CREDITS["kept"])):
+        return dict.fromkeys(("kept", "kept_interval", "reader"))
+
+    def share(credit: Credit) -> float:
+        return round(fmean(one.value for one in intervals.estimates(read, credit).values()), 4)
+
+    def sense(text: ScoredText) -> bool:
+        return bool(text.reading and text.reading["sense"])
+
+    def right(text: ScoredText) -> bool:
+        return bool(text.reading and text.attributes.items() <= text.reading["labels"].items())
+
+    reader = {
+        "texts": sum(map(len, read.values())),
+        "unanswered": sum(run.scores[side][READER]["unanswered"] for run in runs),
+        "sense": share(sense),
+        "joint_accuracy": share(right),
+        "natural_and_right": share(lambda text: sense(text) and right(text)),
+    }
+    kept = intervals.interval(estimates)
+    return {"kept": round(kept.value, 4), "kept_interval": kept.ends(0, 1), "reader": reader}
 
 
 def _worth(runs: Sequence[Run], side: str) -> dict[str, Any]:

@@ -1,8 +1,7 @@
-"""The sheet that people fill in: its questions, and the answers in a sheet that came back."""
+"""The sheet that people fill in, and the answers in one that came back."""
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from mctg.core.errors import MctgError
@@ -11,59 +10,11 @@ from mctg.core.progress import log
 from mctg.data.export import write_table
 from mctg.data.labels import label_key
 from mctg.data.table import Table
-from mctg.reporting.rating_store import NO, UNCLEAR, YES, Answer, Item
+from mctg.reporting.rating_store import Answer, Item
+from mctg.scoring.questions import RatingQuestion, questions
 
-_SYNONYMS = (
-    (YES, "y", "true", "t", "1"),
-    (NO, "n", "false", "f", "0"),
-    (UNCLEAR, "?", "unsure"),
-)
-_SHORTEST_START = 3
 # A model can write these, and a file that holds one does not open again as a table.
 _UNWRITABLE = re.compile(r"[\x00-\x1f\ufffe\uffff]")
-
-
-@dataclass(frozen=True)
-class Question:
-    """A column. `choices` maps each answer, as it is stored, to the words that raters see."""
-
-    aspect: str | None
-    choices: Mapping[str, str]
-
-    @property
-    def name(self) -> str:
-        return self.aspect or "Could a person have written it?"
-
-    @property
-    def header(self) -> str:
-        return f"{self.name} ({' / '.join(self.choices.values())})"
-
-    def understand(self, cell: str) -> str | None:
-        """The choice that a cell names: in full, by a synonym, or by a start that fits no other."""
-        typed = label_key(cell)
-        spelt = {label_key(words): choice for choice, words in self.choices.items()}
-        spelt |= {label_key(choice): choice for choice in self.choices}
-        typed = typed if typed in spelt else typed.removesuffix(".")
-        if typed in spelt:
-            return spelt[typed]
-        # Only words have synonyms: among one to five stars, "yes" does not mean 1.
-        words = {w: choice for w, choice in spelt.items() if w.isalpha() and len(w) > 1}
-        meant = {words[w] for same in _SYNONYMS if typed in same for w in same if w in words}
-        if not meant and typed.isalpha() and len(typed) >= _SHORTEST_START:
-            meant = {choice for w, choice in spelt.items() if w.startswith(typed)}
-        return meant.pop() if len(meant) == 1 else None
-
-
-def questions(grid: Grid) -> list[Question]:
-    asked = [Question(None, {YES: YES, NO: NO})]
-    for aspect, attributes in grid.aspects.items():
-        choices = {attribute: grid.word(aspect, attribute) for attribute in attributes}
-        if len(set(map(label_key, choices.values()))) < len(choices):
-            choices = {attribute: attribute for attribute in attributes}
-        if UNCLEAR not in map(label_key, [*choices, *choices.values()]):
-            choices[UNCLEAR] = UNCLEAR
-        asked.append(Question(aspect, choices))
-    return asked
 
 
 def write_sheet(path: Path, items: Mapping[str, Item], grid: Grid) -> None:
@@ -127,7 +78,7 @@ def read_sheet(
     return [Answer(rater, name, aspect, answer) for (name, aspect), answer in answers.items()]
 
 
-def _find_column(question: Question, headers: Sequence[str]) -> str | None:
+def _find_column(question: RatingQuestion, headers: Sequence[str]) -> str | None:
     """The header as it was exported, or else with its list of choices changed or gone."""
     if label_key(question.header) in headers:
         return label_key(question.header)

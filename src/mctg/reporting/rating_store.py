@@ -15,12 +15,11 @@ from mctg.core.hashing import digest
 from mctg.core.jobs import JobStore
 from mctg.core.manifests import read_manifest, write_manifest
 from mctg.core.storage import MANIFEST
-from mctg.reporting.pooled_measures import Key, Run
+from mctg.reporting.runs import Key, Run
 from mctg.scoring.agreement import Agreement, cohen, krippendorff
 from mctg.scoring.intervals import interval, mean_estimate
 from mctg.scoring.measures import ScoredText
-
-YES, NO, UNCLEAR = "yes", "no", "unclear"
+from mctg.scoring.questions import NO, YES
 
 RATINGS = "ratings"
 

@@ -1,6 +1,5 @@
 """A run folder's scores, pooled into rows."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,24 +7,15 @@ from functools import cached_property
 from typing import Any
 
 from mctg.chat.ledger import in_words, usage_of
-from mctg.core.jobs import job_result
-from mctg.core.run_folder import SCORES, RunFolder, read_values
-from mctg.core.storage import DamagedFileError, read_json_lines
+from mctg.core.run_folder import READER, RunFolder
 from mctg.protocols.split import MODES, PROTOCOLS
-from mctg.reporting.pooled_measures import (
-    TEXT_FIELDS,
-    Averages,
-    Key,
-    Run,
-    plug_in_measures,
-    quality,
-)
+from mctg.reporting.comparisons import Comparison, compare
+from mctg.reporting.pooled_measures import Averages, plug_in_measures, quality
 from mctg.reporting.rating_store import Ratings, summarise_ratings
+from mctg.reporting.runs import SIDES, Key, Run, read_runs
 from mctg.scoring import intervals
-from mctg.scoring.intervals import Estimate, Interval, RunKey
-from mctg.scoring.measures import ScoredText, dist3, gap, measure, whole_mean
-
-SIDES = ("seen", "unseen")
+from mctg.scoring.intervals import Interval, RunKey
+from mctg.scoring.measures import CREDITS, ScoredText, balance, dist3, gap, measure, whole_mean
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,33 +35,14 @@ class Results:
     """What the run folder's jobs have asked of chat models."""
     estimate: Mapping[str, Any] | None = None
     """After a dry run, what the unfinished jobs would ask of them."""
+    baseline: str | None = None
+    """The method that every other is compared with; without one, every pair is compared."""
 
     @classmethod
     def read(cls, folder: RunFolder, manifest: Mapping[str, Any] | None = None) -> "Results":
         manifest = manifest or folder.manifest()
-        runs: dict[Key, list[Run]] = {}
-        missing = defaultdict(list)
-        # Several commands may have filled the folder, in any order.
-        datasets, methods = list(manifest["datasets"]), list(manifest["methods"])
-        for cell in sorted(
-            manifest["cells"],
-            key=lambda cell: (
-                datasets.index(cell["dataset"]),
-                PROTOCOLS.index(cell["split"]["protocol"]),
-                methods.index(cell["method"]),
-            ),
-        ):
-            key = (cell["dataset"], cell["method"], cell["split"]["protocol"])
-            finished = runs.setdefault(key, [])
-            if not folder.job_path(cell["job"]).exists():
-                missing[key].append(folder.failure(cell["job"]) or "not run yet")
-                continue
-            try:
-                finished.append(_read_run(folder, cell))
-            except DamagedFileError as error:
-                missing[key].append(error.fault)
-        ratings = Ratings.read(folder.path)
-        return cls(manifest, runs, dict(missing), ratings=ratings, usage=usage_of(folder))
+        ratings, usage = Ratings.read(folder.path), usage_of(folder)
+        return cls(manifest, *read_runs(folder, manifest), ratings=ratings, usage=usage)
 
     def __repr__(self) -> str:
         return f"Results({len(self.rows)} rows, jobs={dict(self.jobs)})"
@@ -100,14 +71,15 @@ class Results:
     def _own_rows(self) -> list[dict[str, Any]]:
         pooled = {
             (key, side): texts
-            for key, runs in self.runs.items()
+            for key in self.runs
             for side in SIDES
-            if (texts := [text for run in runs for text in run.sides.get(side, ())])
+            if (texts := [text for own in self._texts(key, side).values() for text in own])
         }
         rows = []
         for (key, side), texts in pooled.items():
             runs = self.runs[key]
-            row = {**_named(key), "side": side, **measure(texts)}
+            weights = [w for own in self._texts(key, side).values() for w in balance(own)]
+            row = {**_named(key), "side": side, **measure(texts, weights)}
             row["dist3"], row["dist3_texts"] = self._dist3(key, side), self._fewest_texts[key[0]]
             row |= intervals.accuracy_intervals(self._texts(key, side), row)
             scored = [run for run in runs if side in run.sides]
@@ -119,6 +91,9 @@ class Results:
                     "judge_accuracy": held_out and held_out["accuracy"],
                     "chat_model": ", ".join(self.chat_models(key[1])) or None,
                     "best_of": _best_of(self.manifest["methods"][key[1]]),
+                    "sweep": self.manifest["methods"][key[1]].get("sweep", {}).get("settings"),
+                    "stale": any(run.stale for run in runs),
+                    "ranked": not self.unranked(key),
                     "splits": len({run.split["index"] for run in runs}),
                     "seeds": len({run.seed for run in runs}),
                     "missing_runs": len(self.missing.get(key, ())),
@@ -145,14 +120,32 @@ class Results:
     def row(self, key: Key, side: str) -> dict[str, Any] | None:
         return self._rows_by_key.get((*key, side))
 
-    def estimates(self, key: Key, side: str) -> Mapping[RunKey, Estimate]:
-        return self._estimates.get((key, side), {})
+    def unranked(self, key: Key) -> str:
+        """Why a row cannot be compared with the others, if so."""
+        return next((run.unranked for run in self.runs[key] if run.unranked), "")
+
+    def ranking(self, dataset: str, protocol: str) -> str:
+        """The measure that ranks a table. `kept` does only if the reader has read all of it."""
+        rows = [
+            row
+            for row in self.rows
+            if (row["dataset"], row["protocol"]) == (dataset, protocol) and row["ranked"]
+        ]
+        if rows and all(row["kept"] is not None for row in rows):
+            return "kept"
+        return "usable" if any(row["usable"] is not None for row in rows) else "accuracy"
+
+    @property
+    def reader(self) -> str | None:
+        return self.manifest["scorers"].get(READER, {}).get("model")  # type: ignore[no-any-return]
 
     def gap(self, key: Key) -> Interval | None:
         """The compositional gap: (seen - unseen) / seen accuracy."""
         rows = [self.row(key, side) for side in SIDES]
         value = gap(*(row["accuracy"] if row else None for row in rows))
-        seen, unseen = (self.estimates(key, side) for side in SIDES)
+        seen, unseen = (
+            intervals.estimates(self._texts(key, s), CREDITS["accuracy"]) for s in SIDES
+        )
         runs = {
             k: intervals.gap_estimate(seen[k], unseen[k])
             for k in unseen
@@ -160,16 +153,9 @@ class Results:
         }
         return None if value is None or not runs else intervals.interval(runs, value).within(most=1)
 
-    def comparisons(self) -> Iterator[tuple[Key, Key, str, Interval]]:
-        """(first, second, side, first's accuracy minus second's) for every pair of methods."""
-        for side in SIDES:
-            estimates = {key: self.estimates(key, side) for key in self.runs}
-            for second, first in itertools.combinations(estimates, 2):
-                alike = (first[0], first[2]) == (second[0], second[2])
-                if alike and (
-                    found := intervals.paired_difference(estimates[first], estimates[second])
-                ):
-                    yield first, second, side, found
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        return list(compare(self.runs, self.baseline))
 
     def averages(self, method: str) -> Averages:
         rows, gaps = {}, {}
@@ -220,6 +206,7 @@ class Results:
             for row in self.rows
             if row["failed_texts"]
         ]
+        notes += self._ranking_notes()
         if self.usage:
             notes.append(f"Chat models took {in_words(self.usage)}.")
         ran = defaultdict(set)
@@ -247,19 +234,11 @@ class Results:
                 for row in Results(self.manifest, {key: [run]}, {}).rows
             ],
             "gaps": [
-                {**_named(key), **_interval_json("gap", found)}
+                {**_named(key), **found.to_json("gap")}
                 for key in self.runs
                 if (found := self.gap(key))
             ],
-            "comparisons": [
-                {
-                    **_named(first),
-                    "versus": second[1],
-                    "side": side,
-                    **_interval_json("difference", found),
-                }
-                for first, second, side, found in self.comparisons()
-            ],
+            "comparisons": [comparison.to_json() for comparison in self.comparisons],
             "summary": {name: self.averages(name).summary() for name in self.manifest["methods"]},
             "judges": self.judges,
             "notes": self.notes,
@@ -270,15 +249,26 @@ class Results:
             **({"plan": self.plan} if self.plan else {}),
         }
 
-    @cached_property
-    def _estimates(self) -> dict[tuple[Key, str], dict[RunKey, Estimate]]:
-        return {
-            (key, side): {
-                run: intervals.accuracy_estimate(texts)
-                for run, texts in self._texts(key, side).items()
-            }
-            for key, side in itertools.product(self.runs, SIDES)
-        }
+    def _ranking_notes(self) -> Iterator[str]:
+        for key, runs in self.runs.items():
+            name, row = ", ".join(key), self.row(key, "unseen") or self.row(key, "seen")
+            if reason := self.unranked(key):
+                yield f"{name} is not ranked or compared. {reason}"
+            for run in (run for run in runs if run.repeated_by):
+                seeds = ", ".join(map(str, (run.seed, *run.repeated_by)))
+                yield f"{name}: seeds {seeds} gave the same texts, so they count as one."
+            if row and self.reader and row["kept"] is None:
+                yield f"{name} has not been read, so kept ranks nothing. Run it with --reader."
+            if row and row[self.ranking(key[0], key[2])] is None:
+                yield f"{name} stands last, as it lacks the ranking measure. Run it again."
+            settings = self.manifest["methods"][key[1]].get("settings", {})
+            if self.reader and self.reader in map(settings.get, ("model", "endpoint_model")):
+                yield f"{key[1]} is read by the model that wrote it, which may favour it."
+        if (natural := self.manifest["scorers"].get("natural")) and "version" not in natural:
+            yield (
+                "An earlier release scored natural and usable here, with a detector that passes "
+                "senseless text. Run the same command again to rescore them; nothing is retrained."
+            )
 
     def _texts(self, key: Key, side: str) -> dict[RunKey, Sequence[ScoredText]]:
         return {run.key: run.sides[side] for run in self.runs.get(key, ()) if side in run.sides}
@@ -304,36 +294,6 @@ class Results:
         return {(r["dataset"], r["method"], r["protocol"], r["side"]): r for r in self.rows}
 
 
-def _read_run(folder: RunFolder, cell: Mapping[str, Any]) -> Run:
-    path = folder.job_path(cell["job"])
-    record = job_result(path)
-    side_of = {tuple(named.values()): side for side in SIDES for named in cell["split"][side]}
-    values, unscored = {}, {}
-    for label, job in cell["scorers"].items():
-        if folder.is_done(job):
-            values[label] = read_values(folder.job_path(job))
-        else:
-            unscored[label] = folder.failure(job) or "not run yet"
-    texts, rows = [], defaultdict(list)
-    for row, line in enumerate(read_json_lines(path / SCORES)):
-        for label, name in TEXT_FIELDS.items():
-            if label in values and name in values[label]["per_text"]:
-                line[name] = values[label]["per_text"][name][row]
-        line["attributes"] = {a: line["attributes"][a] for a in cell["split"]["seen"][0]}
-        texts.append(ScoredText(**line))
-        rows[side_of[tuple(line["attributes"].values())]].append(row)
-    scores = {
-        side: {
-            label: found["per_side"].get(side, {})
-            | {name: [column[row] for row in own] for name, column in found["per_text"].items()}
-            for label, found in values.items()
-        }
-        for side, own in rows.items()
-    }
-    sides = {side: [texts[row] for row in own] for side, own in rows.items()}
-    return Run(cell["split"], cell["seed"], sides, record, scores, unscored)
-
-
 def _named(key: Key) -> dict[str, str]:
     return dict(zip(("dataset", "method", "protocol"), key))
 
@@ -346,7 +306,3 @@ def _best_of(method: Mapping[str, Any]) -> int | None:
 
 def _training_mean(runs: Sequence[Run], name: str) -> float | None:
     return whole_mean(run.record.get("training", {}).get(name) for run in runs)
-
-
-def _interval_json(name: str, found: Interval) -> dict[str, Any]:
-    return {name: round(found.value, 4), "interval": found.ends(), "interval_covers": found.covers}

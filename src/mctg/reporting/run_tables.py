@@ -1,11 +1,11 @@
-"""The tables that span a run: averages, comparisons, aspects, ratings and provenance."""
-
-from collections.abc import Iterable
+"""The tables that span a run: averages, aspects, ratings and provenance."""
 
 from mctg.protocols.split import MODES
-from mctg.reporting.headline_tables import BEST_OF, best_of, detail_tables
-from mctg.reporting.pooled_measures import Averages, Key
-from mctg.reporting.results import SIDES, Results
+from mctg.reporting.comparison_tables import comparison_tables
+from mctg.reporting.headline_tables import BEST_OF, best_of, detail_tables, labelled
+from mctg.reporting.pooled_measures import Averages
+from mctg.reporting.results import Results
+from mctg.reporting.runs import SIDES
 from mctg.reporting.table import MISSING, ReportColumn, ReportTable, number, percent, tabulate
 from mctg.scoring.intervals import Interval
 from mctg.scoring.measures import MAIN_CELLS, whole_mean
@@ -80,6 +80,7 @@ def _averaged_table(
     results: Results, title: str, header: list[str], rows: list[list[str]]
 ) -> ReportTable:
     drafts = [best_of(results, row[0]) for row in rows]
+    rows = [[labelled(results, [k for k in results.runs if k[1] == m]), *rest] for m, *rest in rows]
     if any(drafts):
         header = [*header, BEST_OF.name]
         rows = [[*row, number(count, 0)] for row, count in zip(rows, drafts)]
@@ -90,45 +91,6 @@ def _averaged_table(
         "every data set, and any average that would need it."
     )
     return ReportTable(title, header, rows, caption=caption)
-
-
-def comparison_tables(results: Results) -> list[ReportTable]:
-    """Meta-MCTG against each base method, then every pair of methods on unseen combinations."""
-    names = {label: about["method"] for label, about in results.manifest["methods"].items()}
-    pairs = list(results.comparisons())
-    meta = [p for p in pairs if names[p[0][1]] == f"meta-{names[p[1][1]]}"]
-    meta += [
-        (second, first, side, Interval(-d.value, -d.high, -d.low, d.covers))
-        for first, second, side, d in pairs
-        if names[second[1]] == f"meta-{names[first[1]]}"
-    ]
-    tables = [
-        _comparison_table("Meta-MCTG against its base method", sorted(meta, key=lambda p: p[0])),
-        _comparison_table("Paired differences, unseen", (p for p in pairs if p[2] == "unseen")),
-    ]
-    return [table for table in tables if table.rows]
-
-
-def _comparison_table(title: str, pairs: Iterable[tuple[Key, Key, str, Interval]]) -> ReportTable:
-    rows = [
-        [
-            f"{first[0]}, {MODES[first[2]]}",
-            first[1],
-            second[1],
-            side,
-            _with_interval(found),
-            found.covers,
-            "A" if found.low > 0 else "B" if found.high < 0 else "unclear",
-        ]
-        for first, second, side, found in pairs
-    ]
-    caption = (
-        "Accuracy in points, on the splits and seeds that both ran, with a 95% interval. The "
-        "intervals are not corrected for the number of comparisons."
-    )
-    return ReportTable(
-        title, ["Setting", "A", "B", "Side", "A - B", "Covers", "Better"], rows, 4, caption
-    )
 
 
 def aspect_tables(results: Results) -> list[ReportTable]:

@@ -62,9 +62,11 @@ class ReportColumn:
 
     def cell(self, row: Row) -> str:
         ends = row.get(f"{self.key}_interval") if self.interval else None
-        if self.share:
-            return percent(row.get(self.key), ends, self.digits)
-        return number(row.get(self.key), self.digits, ends)
+        value, mark = row.get(self.key), row.get(f"{self.key}_mark", "")
+        figure = (
+            percent(value, ends, self.digits) if self.share else number(value, self.digits, ends)
+        )
+        return f"{figure} {mark}".rstrip()
 
 
 def tabulate(
@@ -74,13 +76,16 @@ def tabulate(
     rows: Sequence[tuple[Sequence[str], Row]],
     caption: str = "",
     references: Collection[int] = (),
+    unranked: Collection[int] = (),
 ) -> ReportTable:
     """From each row's labels and measures. `references` are the places of the reference rows,
-    which compete for the best figure only where there are no two methods to compare."""
+    which compete for the best figure only where there are no two methods to compare. The
+    `unranked` rows never do."""
     shown = [c for c in columns if any(row.get(c.key) is not None for _, row in rows)]
     cells = [[*names, *(column.cell(row) for column in shown)] for names, row in rows]
-    methods = [i for i in range(len(rows)) if i not in references]
-    rivals = methods if len(methods) > 1 else range(len(rows))
+    ranked = [i for i in range(len(rows)) if i not in unranked]
+    methods = [i for i in ranked if i not in references]
+    rivals = methods if len(methods) > 1 else ranked
     best: set[tuple[int, int]] = set()
     for k, column in enumerate(shown, len(labels)):
         # Figures that read the same are tied, whatever their hidden digits.

@@ -22,7 +22,7 @@ from mctg.scoring.contract import Reference, Texts
 from mctg.scoring.intervals import accuracy_intervals, quality_intervals
 from mctg.scoring.jobs import FitScorer, TrainJudge
 from mctg.scoring.judge import Judge, JudgeFolder, divide_for_judge, text_mark
-from mctg.scoring.measures import ScoredText, measure, variety
+from mctg.scoring.measures import ScoredText, balance, measure, variety
 from mctg.scoring.natural.scorer import LEAST_TEXTS
 from mctg.scoring.registry import ScorerRecipe, ScorerRef
 
@@ -125,7 +125,7 @@ def score(
             columns |= job.fitted(store, device).score(Texts(rows, [()] * len(rows)))
     found = zip(rows, attributes, *columns.values())
     scored = [ScoredText(one, asked, **dict(zip(columns, values))) for one, asked, *values in found]
-    scores = measure(scored) | {"variety": variety(rows)}
+    scores = measure(scored, balance(scored)) | {"variety": variety(rows)}
     if not real:
         del scores["copy_rate"]
     if scores["accuracy"] is not None:

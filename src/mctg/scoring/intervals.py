@@ -10,27 +10,24 @@ and at most 1 for a gap, which has no lower limit.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
 from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
-from mctg.scoring.measures import ScoredText
+from mctg.scoring.measures import CREDITS, Credit, ScoredText
 
-Z = 1.959964
+_RISK = 0.05
+Z = float(ndtri(1 - _RISK / 2))
 _COVERS = ("sampling", "seeds", "splits")
 
 RunKey = tuple[str, int]
 """(a name for the split's seen side, seed)."""
-
-Credit = Callable[[ScoredText], float]
-"""What a text scores."""
 
 LEAST_TESTS = 20
 
@@ -64,31 +61,45 @@ class Interval:
         cut = self.within(least, most)
         return [round(cut.low, 4), round(cut.high, 4)]
 
-
-def _share_right(text: ScoredText) -> float:
-    return fmean(text.hits.values())
+    def to_json(self, name: str) -> dict[str, Any]:
+        return {name: round(self.value, 4), "interval": self.ends(), "interval_covers": self.covers}
 
 
 def _right_in(aspect: str) -> Credit:
     return lambda text: text.hits[aspect]
 
 
-def accuracy_estimate(texts: Sequence[ScoredText], credit: Credit = _share_right) -> Estimate:
-    cells = defaultdict(list)
-    for text in texts:
-        cells[tuple(text.attributes.values())].append(float(credit(text)))
-    return mean_estimate(list(cells.values()))
+def estimates(
+    runs: Mapping[RunKey, Sequence[ScoredText]], credit: Credit
+) -> dict[RunKey, Estimate]:
+    """Each run's share, over the texts that were measured; none at all if a run has no such."""
+    found = {}
+    for key, texts in runs.items():
+        cells = defaultdict(list)
+        for text in texts:
+            if (score := credit(text)) is not None:
+                cells[tuple(text.attributes.values())].append(float(score))
+        if not cells:
+            return {}
+        found[key] = mean_estimate(list(cells.values()))
+    return found
 
 
 def mean_estimate(cells: Sequence[Sequence[float]]) -> Estimate:
-    """The mean of scores in [0, 1]. Each cell's number of texts is fixed by design, so only the
-    spread within cells is noise. As in the plus-four interval, the spread counts two made-up
-    scores at each end; otherwise a run without a miss would claim to have no error."""
-    scores = np.concatenate(cells)
-    strata = cells if all(len(cell) > 1 for cell in cells) else [scores.tolist()]
-    spread = sum(len(s) * float(np.var(s, ddof=len(s) > 1)) for s in strata)
-    mean = float(scores.mean())
-    return Estimate(mean, (spread + 2 * mean**2 + 2 * (1 - mean) ** 2) / len(scores) ** 2)
+    """The mean of the cells' mean scores in [0, 1]. Each cell's number of texts is fixed by design,
+    so only the spread within cells is noise. As in the plus-four interval, the spread counts two
+    made-up scores at each end; otherwise a run without a miss would claim to have no error."""
+    mean, sizes = fmean(map(fmean, cells)), np.array([len(cell) for cell in cells])
+    if sizes.min() > 1:
+        spreads = np.array([np.var(cell, ddof=1) for cell in cells])
+    else:
+        weights = np.repeat(sizes.sum() / (len(cells) * sizes), sizes)
+        squares = weights @ (np.concatenate(cells) - mean) ** 2
+        spreads = squares / max(1, sizes.sum() - 1)
+    # A balanced sample of this size would be as precise.
+    size = len(cells) ** 2 / float((1 / sizes).sum())
+    variance = float((spreads / sizes).sum()) / len(cells) ** 2
+    return Estimate(mean, variance + (2 * mean**2 + 2 * (1 - mean) ** 2) / size**2)
 
 
 def gap_estimate(seen: Estimate, unseen: Estimate) -> Estimate:
@@ -97,19 +108,23 @@ def gap_estimate(seen: Estimate, unseen: Estimate) -> Estimate:
     return Estimate(1 - ratio, (unseen.variance + ratio**2 * seen.variance) / seen.value**2)
 
 
-def interval(runs: Mapping[RunKey, Estimate], value: float | None = None) -> Interval:
-    """An interval around `value`, which is by default the mean of the runs."""
+def interval(
+    runs: Mapping[RunKey, Estimate], value: float | None = None, family: int = 1
+) -> Interval:
+    """An interval around `value`, which is by default the mean of the runs. All of a `family` of
+    that many hold together in 95% of cases, by Bonferroni's rule."""
+    level = 1 - _RISK / (2 * family)
     # Runs of one seed sample with the same random numbers, so their noise need not cancel.
     by_seed: dict[int, float] = defaultdict(float)
     for (_, seed), run in runs.items():
         by_seed[seed] += math.sqrt(run.variance)
-    half, covers = Z * math.hypot(*by_seed.values()) / len(runs), "sampling"
+    half, covers = float(ndtri(level)) * math.hypot(*by_seed.values()) / len(runs), "sampling"
     for position, name in enumerate(("splits", "seeds")):
         repeats = defaultdict(list)
         for key, run in runs.items():
             repeats[key[position]].append(run.value)
         if len(means := [fmean(values) for values in repeats.values()]) > 1:
-            spread = float(stdtrit(len(means) - 1, 0.975)) * stdev(means) / math.sqrt(len(means))
+            spread = float(stdtrit(len(means) - 1, level)) * stdev(means) / math.sqrt(len(means))
             half, covers = max(half, spread), name
             break
     value = fmean(run.value for run in runs.values()) if value is None else value
@@ -117,7 +132,7 @@ def interval(runs: Mapping[RunKey, Estimate], value: float | None = None) -> Int
 
 
 def _around(runs: Mapping[RunKey, Sequence[ScoredText]], value: float, credit: Credit) -> Interval:
-    return interval({k: accuracy_estimate(texts, credit) for k, texts in runs.items()}, value)
+    return interval(estimates(runs, credit), value)
 
 
 def quality_intervals(
@@ -127,7 +142,7 @@ def quality_intervals(
     return {
         f"{name}_interval": None
         if measures[name] is None
-        else _around(runs, measures[name], attrgetter(name)).ends(0, 1)
+        else _around(runs, measures[name], CREDITS[name]).ends(0, 1)
         for name in ("natural", "usable")
     }
 
@@ -138,8 +153,8 @@ def accuracy_intervals(
     """The JSON keys for the intervals around the accuracies in `measures`, which pools the runs."""
 
     around = partial(_around, runs)
-    mean = around(measures["accuracy"], _share_right)
-    joint = around(measures["joint_accuracy"], lambda text: all(text.hits.values()))
+    mean = around(measures["accuracy"], CREDITS["accuracy"])
+    joint = around(measures["joint_accuracy"], CREDITS["joint_accuracy"])
     return {
         "accuracy_interval": mean.ends(0, 1),
         "joint_accuracy_interval": joint.ends(0, 1),
@@ -168,7 +183,7 @@ def average(
 
 
 def paired_difference(
-    first: Mapping[RunKey, Estimate], second: Mapping[RunKey, Estimate]
+    first: Mapping[RunKey, Estimate], second: Mapping[RunKey, Estimate], family: int = 1
 ) -> Interval | None:
     """First minus second, over the splits and seeds that both ran; None if they share none."""
     shared = {
@@ -176,7 +191,7 @@ def paired_difference(
         for key, run in first.items()
         if key in second
     }
-    return interval(shared).within(-1, 1) if shared else None
+    return interval(shared, family=family).within(-1, 1) if shared else None
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,9 @@ from mctg.lm.models import WEIGHTS, ModelRef, load_tensors, save_tensors
 from mctg.methods.jobs import TEXTS, WriteTexts
 from mctg.protocols.split import Split
 from mctg.scoring.contract import Reference, Scorer, Scores, Texts
-from mctg.scoring.endpoint_judge import EndpointJudge
 from mctg.scoring.judge import JudgeFolder, accuracy_on, train_judge
 from mctg.scoring.perplexity import perplexity_identity
+from mctg.scoring.readers import ChatScorer
 from mctg.scoring.registry import ScorerRecipe, ScorerRef, checked_scores
 from mctg.training.classifier import Encoder
 from mctg.training.loop import Session
@@ -172,15 +172,17 @@ class ApplyScorer(Job):
 
     @property
     def chats(self) -> bool:
-        return isinstance(self.scorer.recipe.typed_settings(), ChatSettings)
+        settings = self.scorer.recipe.typed_settings()
+        return isinstance(settings, ChatSettings) and settings.remote
 
     def check(self, device: str) -> None:
         self.scorer.scorer(None, device).check()
 
     def estimate(self, device: str) -> dict[str, Any]:
         scorer = self.scorer.scorer(None, device)
-        assert isinstance(scorer, EndpointJudge) and isinstance(self.texts, WriteTexts)
-        return scorer.estimate(self.texts.count)
+        assert isinstance(scorer, ChatScorer) and isinstance(self.texts, WriteTexts)
+        sides = len(self.split.sides())
+        return scorer.estimate([self.texts.count // sides] * sides)
 
     def run(self, place: Workspace) -> dict[str, Any]:
         name = self.scorer.recipe.scorer.name

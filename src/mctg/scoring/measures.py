@@ -3,9 +3,10 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import attrgetter
 from statistics import fmean
 from typing import Any
 
@@ -40,6 +41,16 @@ class ScoredText:
     copy: bool | None = None
     natural: bool | None = None
     duplicate: bool | None = None
+    reading: Mapping[str, Any] | None = None
+    """If the reader has read it: whether it makes `sense`, and the `labels` that it has."""
+
+    @property
+    def kept(self) -> bool | None:
+        """`usable`, with the reader in place of the judge and of the scorer `natural`."""
+        if self.reading is None:
+            return None
+        right = self.attributes.items() <= self.reading["labels"].items()
+        return right and self.reading["sense"] and not (self.copy or self.duplicate)
 
     @property
     def usable(self) -> bool | None:
@@ -59,19 +70,40 @@ class ScoredText:
         return not self.text.strip()
 
 
-def measure(texts: Sequence[ScoredText]) -> dict[str, Any]:
-    """Every measure of some texts; None for one that they cannot give."""
+Credit = Callable[[ScoredText], float | None]
+"""What a text scores in a measure, or None if that was not measured."""
+
+CREDITS: dict[str, Credit] = {
+    "accuracy": lambda text: fmean(text.hits.values()),
+    "joint_accuracy": lambda text: all(text.hits.values()),
+    **{name: attrgetter(name) for name in ("natural", "usable", "kept")},
+}
+
+
+def balance(texts: Sequence[ScoredText]) -> list[float]:
+    """Weights with a mean of 1, under which every combination counts equally."""
+    cells = [tuple(text.attributes.values()) for text in texts]
+    counts = Counter(cells)
+    return [len(texts) / (len(counts) * counts[cell]) for cell in cells]
+
+
+def measure(texts: Sequence[ScoredText], weights: Sequence[float] | None = None) -> dict[str, Any]:
+    """Every measure of some texts; None for one that they cannot give. The shares are weighted."""
+
+    def share(values: Iterable[bool | None]) -> float | None:
+        known = [value for value in values if value is not None]
+        return round(fmean(known, weights), 4) if len(known) == len(texts) else None
+
     hits = [text.hits for text in texts]
     # Rounding each aspect before averaging is the paper's rule.
-    per_aspect = {aspect: round(fmean(hit[aspect] for hit in hits), 4) for aspect in hits[0]}
+    per_aspect = {a: round(fmean([hit[a] for hit in hits], weights), 4) for a in hits[0]}
     counted = [math.exp(t.nll / t.tokens) for t in texts if counts_for_perplexity(t)]
     tokens = sum(text.tokens for text in texts)
-    copies = [text.copy for text in texts if text.copy is not None]
     return {
         "texts": len(texts),
         "failed_texts": sum(text.failed for text in texts),
         "accuracy": _mean(per_aspect.values(), 4),
-        "joint_accuracy": _mean((all(hit.values()) for hit in hits if hit), 4),
+        "joint_accuracy": share(all(hit.values()) for hit in hits if hit),
         "per_aspect": per_aspect,
         "perplexity": _mean(counted, 2),
         "perplexity_skipped": len(texts) - len(counted),
@@ -80,10 +112,10 @@ def measure(texts: Sequence[ScoredText]) -> dict[str, Any]:
         ),
         "dist3": dist3([text.text for text in texts]),
         "mean_words": _mean((len(units(text.text)) for text in texts), 2),
-        "copy_rate": _mean(copies, 4),
-        "natural": _share([text.natural for text in texts]),
-        "duplicate_rate": _share([text.duplicate for text in texts]),
-        "usable": _share([text.usable for text in texts]),
+        "copy_rate": share(text.copy for text in texts),
+        "natural": share(text.natural for text in texts),
+        "duplicate_rate": share(text.duplicate for text in texts),
+        "usable": share(text.usable for text in texts),
     }
 
 
@@ -114,10 +146,6 @@ def variety(texts: Sequence[str]) -> float | None:
     draws = math.comb(len(texts) - 1, _COMPANIONS)
     absent = {d: math.comb(len(texts) - d, _COMPANIONS) / draws for d in set(counts.values())}
     return round(fmean(fmean(absent[counts[bigram]] for bigram in text) for text in bigrams), 4)
-
-
-def _share(verdicts: Sequence[bool | None]) -> float | None:
-    return None if None in verdicts else _mean(map(bool, verdicts), 4)
 
 
 def _mean(values: Iterable[float], digits: int) -> float | None:

@@ -13,6 +13,7 @@ from mctg.core.config import Config
 from mctg.core.errors import MctgError, unknown
 from mctg.core.migrations import naming_values
 from mctg.core.plugins import PluginRef
+from mctg.core.run_folder import READER
 from mctg.scoring.contract import Reference, Scorer, ScorerSettings, Scores, Texts
 
 ENDPOINT_JUDGE = "endpoint-judge"
@@ -25,7 +26,8 @@ _BUILT_IN = {
     "duplicates": "mctg.scoring.repeats:Duplicates",
     "natural": "mctg.scoring.natural.scorer:Natural",
     "worth": "mctg.scoring.worth:Worth",
-    ENDPOINT_JUDGE: "mctg.scoring.endpoint_judge:EndpointJudge",
+    ENDPOINT_JUDGE: "mctg.scoring.readers:EndpointJudge",
+    READER: "mctg.scoring.readers:Reader",
 }
 
 
@@ -61,6 +63,13 @@ class ScorerRecipe:
         return kind(self.typed_settings(), reference.only(kind.reads), device)
 
 
+def server_named(source: str) -> dict[str, str]:
+    """The setting that names a chat model behind an API, if `source` is one."""
+    if "://" in source:
+        return {"endpoint": source}
+    return {"model": source} if names_provider(source) and not Path(source).is_dir() else {}
+
+
 def scorer_recipes(
     added: Sequence[str], judges: Mapping[str, str], config: Config, methods: Collection[str]
 ) -> dict[str, ScorerRecipe]:
@@ -70,9 +79,9 @@ def scorer_recipes(
     if taken := {*added, *judges} & reserved | set(judges) & {*added, *DEFAULTS}:
         raise MctgError(f"{min(taken)} already has a meaning in this run. Choose another label.")
     endpoints = {
-        label: {"scorer": ENDPOINT_JUDGE, "endpoint" if "://" in source else "model": source}
+        label: {"scorer": ENDPOINT_JUDGE, **server}
         for label, source in judges.items()
-        if "://" in source or (names_provider(source) and not Path(source).is_dir())
+        if (server := server_named(source))
     }
     # A method's label keeps its settings, even if a default scorer has that name.
     config = config.without(methods).with_options(endpoints)

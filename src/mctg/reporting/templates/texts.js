@@ -1,5 +1,5 @@
 const PAGE = 12;
-const GOOD = ["usable", "natural"];
+const GOOD = ["usable", "natural", "kept by the reader"];
 const form = document.getElementById("filters");
 const more = document.getElementById("more");
 // The fractional parts of multiples of the golden ratio mix the rows evenly, the same way each time.
@@ -64,4 +64,6 @@ document.getElementById("clear").addEventListener("click", () => showOnly({}));
 form.addEventListener("input", () => { shown = PAGE; draw(); });
 form.addEventListener("submit", (event) => event.preventDefault());
 more.addEventListener("click", () => { shown += 4 * PAGE; draw(); });
+// Back and Forward restore the form's fields after these events, and fire no `input`.
+for (const name of ["pageshow", "popstate"]) addEventListener(name, () => setTimeout(draw));
 draw();

@@ -1,4 +1,4 @@
-"""What `mctg.tune` tries, and the seen text on which it may try it."""
+"""One method under several settings: the candidates of `tune`, a sweep, and settings by split."""
 
 import itertools
 import json
@@ -8,19 +8,14 @@ from typing import Any
 
 from mctg.core.config import Config, Overrides, merge_overrides
 from mctg.core.errors import MctgError, unknown
-from mctg.core.grid import Combination, Grid
-from mctg.data.dataset import Dataset
+from mctg.core.hashing import digest
+from mctg.core.settings import Settings
 from mctg.methods.recipe import Recipe
 from mctg.methods.references import DESCRIPTIONS
-from mctg.protocols.api import dataset_splits
-from mctg.protocols.builders import SplitOptions
-from mctg.protocols.space import Space, attribute_matrix
 from mctg.protocols.split import Split
 
 MAX_CANDIDATES = 256
 _COUNTS = ("generation.samples", "generation.texts_per_side")
-
-_HELD_OUT_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -76,7 +71,7 @@ def shown(value: Any) -> str:
 
 def _path(key: str, names: Iterable[str], recipe: Recipe) -> str:
     """The setting that `key` names, without the name of its method."""
-    path = next((key.removeprefix(f"{n}.") for n in names if key.startswith(f"{n}.")), key)
+    path = _bare(key, names)
     if path in _COUNTS:
         raise MctgError(f"{key} changes how many texts are scored, not the method. Set it with -O.")
     if path == "generation":
@@ -102,69 +97,73 @@ def _typed(recipe: Recipe, path: str) -> Any:
 
 
 @dataclass(frozen=True)
-class SeenSide:
-    """A data set with only the combinations that tuning may read."""
-
-    dataset: Dataset
-    held_out: int
-    """How many of them a fold holds out. It is 0 where each is needed to show an attribute."""
+class Swept:
+    of: str
+    """The label of the method."""
+    settings: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Scope:
-    """The seen sides to tune on, and the splits for which a choice made on them is fair."""
-
-    sides: Sequence[SeenSide]
-    protocols: Sequence[str]
-    max_splits: int | None
-    notes: Sequence[str]
-
-
-def tuning_scope(
-    datasets: Sequence[Dataset], protocols: Sequence[str], how: SplitOptions, max_splits: int | None
-) -> Scope:
-    """One split's seen combination may be another's unseen, so tuning reads only those that every
-    split sees. Where they are too few, it serves the first split alone."""
-    every = [
-        [split for p in protocols for split in dataset_splits(d, p, how, max_splits).splits]
-        for d in datasets
-    ]
-    firsts = [next((split for split in splits if split.unseen), splits[0]) for splits in every]
-    shared, notes = [_seen_by_all(splits) for splits in every], []
-    if not all(map(_serves_as_well, shared, firsts)):
-        shared, max_splits = [first.seen for first in firsts], 1
-        protocols = [p for p in protocols if p in (firsts[0].protocol, "original")]
-        notes.append(
-            "The splits share too few seen combinations to tune on, and one's seen text is "
-            f"another's unseen. So only {firsts[0].name} is tuned for, and the config runs no "
-            "other split that has an unseen side."
+def sweep_rows(
+    labels: Sequence[str], sweep: Mapping[str, Any], preset: str, options: Overrides | None
+) -> tuple[list[str], dict[str, Any], dict[str, Swept]]:
+    """The labels and options of a run in which each method that has a setting of `sweep` gives way
+    to a row for each value, and what those rows are."""
+    config, shared = Config.load(preset, options), merge_overrides(options)
+    rows, swept, unused = [], {}, set(sweep)
+    for label in labels:
+        own = {}
+        if sweep and label not in DESCRIPTIONS:
+            names, recipe = Recipe.names(label, config), Recipe.from_config(label, config)
+            known = [*recipe.settings, "generation"]
+            own = {k: v for k, v in sweep.items() if _bare(k, names).partition(".")[0] in known}
+        if not own:
+            rows.append(label)
+            continue
+        unused -= own.keys()
+        table = {"method": config.method_name(label), **config.overrides.get(label, {})}
+        for candidate in candidates(label, own, preset, options or {}):
+            settings = {_bare(key, names): value for key, value in candidate.settings.items()}
+            row = ", ".join([label, *(f"{key}={shown(value)}" for key, value in settings.items())])
+            rows.append(row)
+            shared[row], swept[row] = (
+                merge_overrides(table, candidate.table),
+                Swept(label, settings),
+            )
+        if table["method"] != label:
+            del shared[label]
+    if unused:
+        raise MctgError(
+            f"No method of this run has the setting {min(unused)}, so it cannot be swept. "
+            "`mctg methods NAME` lists a method's settings."
         )
-    sides = [
-        SeenSide(dataset.only(cells), _held_out(dataset.grid, cells))
-        for dataset, cells in zip(datasets, shared)
-    ]
-    notes += [
-        f"{side.dataset.name}: holding out any seen combination would remove an attribute, so the "
-        "candidates are scored on those that they trained on. That cannot show which of them "
-        "generalises best."
-        for side in sides
-        if not side.held_out
-    ]
-    return Scope(sides, protocols, max_splits, notes)
+    return rows, shared, swept
 
 
-def _seen_by_all(splits: Sequence[Split]) -> tuple[Combination, ...]:
-    unseen = {cell for split in splits for cell in split.unseen}
-    return tuple(cell for cell in splits[0].seen if cell not in unseen)
+class SplitSettings(Settings):
+    """What `tune` chose for one split. `seen` is a digest of that split's seen combinations."""
+
+    method: str
+    dataset: str
+    split: str
+    seen: str
+    options: dict[str, Any]
+
+    @staticmethod
+    def place(dataset: str, split: Split) -> dict[str, str]:
+        return {"dataset": dataset, "split": split.name, "seen": digest(split.seen)}
+
+    @classmethod
+    def find(cls, among: Sequence["SplitSettings"], dataset: str, split: Split) -> "SplitSettings":
+        """Settings from another split may have been chosen on this one's unseen text."""
+        for one in among:
+            if cls.place(dataset, split).items() <= one.model_dump().items():
+                return one
+        raise MctgError(
+            f"{among[0].method} has settings by split, and none were tuned for this {split.name} "
+            f"of {dataset}. Run `mctg tune --per-split` with the splits that you want."
+        )
 
 
-def _serves_as_well(cells: Sequence[Combination], split: Split) -> bool:
-    """Whether `cells` show every attribute, and can spare a combination if the split's own can."""
-    if not attribute_matrix(split.grid, cells).any(0).all():
-        return False
-    return _held_out(split.grid, cells) > 0 or _held_out(split.grid, split.seen) == 0
-
-
-def _held_out(grid: Grid, cells: Sequence[Combination]) -> int:
-    spare = len(cells) - int(Space(grid, cells).smallest_cover().sum())
-    return min(spare, max(1, int(_HELD_OUT_SHARE * len(cells))))
+def _bare(key: str, names: Iterable[str]) -> str:
+    """Without the name of its method."""
+    return next((key.removeprefix(f"{n}.") for n in names if key.startswith(f"{n}.")), key)
