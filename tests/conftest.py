@@ -1,9 +1,11 @@
 import gc
 import json
+import pickle
 import shutil
 import threading
 from dataclasses import dataclass
 from http.server import ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,6 +16,7 @@ from mctg.benchmark.conformance import BACKBONES, save_tiny_model
 from mctg.cli.main import main
 from mctg.core.config import Config
 from mctg.lm.backbone import Backbone
+from mctg.lm.models import ModelRef
 from mctg.methods.recipe import Recipe
 from mctg.methods.references import DESCRIPTIONS
 from mctg.reporting import plots
@@ -53,6 +56,23 @@ def pages_without_plots():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def tiny_models_read_once():
+    """Reading a tiny model takes longer than training it, so each later load is a copy."""
+    load, loaded = ModelRef.load, {}
+
+    def load_once(ref, auto_class, **options):
+        if ref.on_hub or not Path(ref.name).is_dir():
+            return load(ref, auto_class, **options)
+        if (key := (ref, auto_class, *options.items())) not in loaded:
+            loaded[key] = pickle.dumps(load(ref, auto_class, **options))
+        return pickle.loads(loaded[key])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ModelRef, "load", load_once)
+        yield
+
+
 @pytest.fixture
 def with_plots(monkeypatch):
     monkeypatch.setattr(plots, "for_the_page", DRAW_PLOTS)
@@ -64,6 +84,7 @@ def pytest_runtest_setup():
     and transformers have imported."""
     gc.collect()
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")
@@ -124,7 +145,7 @@ def every_scorer():
 @pytest.fixture(scope="session")
 def untrained(tiny):
     """`tiny` for a run of reference rows, which would refuse a method's settings."""
-    return {name: value for name, value in tiny.items() if "." in name}
+    return {name: value for name, value in tiny.items() if "." in name or name == "backbone"}
 
 
 @pytest.fixture

@@ -131,7 +131,8 @@ def test_one_method_runs_under_two_labels_and_with_several_seeds(bench):
     assert sum(r["accuracy"] for r in apart) / 2 == pytest.approx(
         results.rows[0]["accuracy"], abs=2e-4
     )
-    assert [c["versus"] for c in results.to_json()["comparisons"]] == ["ctrl", "ctrl"]
+    compared = [(c["versus"], c["measure"]) for c in results.to_json()["comparisons"]]
+    assert compared == [("ctrl", "accuracy")] * 2 + [("ctrl", "joint_accuracy")] * 2
 
 
 @pytest.mark.parametrize(
@@ -169,16 +170,15 @@ def test_a_saved_judge_scores_as_the_runs_own_does(bench, table, tiny, tmp_path)
 
 
 def test_another_tools_texts_join_as_a_row(bench, tmp_path):
-    bench()
+    bench("real-text")
     [texts] = (tmp_path / "run" / "jobs").glob("generate-*/texts.jsonl")
     write_lines(tmp_path / "theirs-0.jsonl", read_lines(texts))
-    results = bench(texts={"theirs": tmp_path / "theirs-{index}.jsonl"})
-    assert [r | {"method": "ctrl", "best_of": 1} for r in scores(results)[2:]] == scores(results)[
-        :2
-    ]
+    results = bench("real-text", texts={"theirs": tmp_path / "theirs-{index}.jsonl"})
+    own = {"method": "real-text", "best_of": 1, "copy_rate": None}
+    assert [row | own for row in scores(results)[2:]] == scores(results)[:2]
     with pytest.raises(mctg.MctgError, match="several trainings"):
         bench(texts={"theirs": tmp_path / "theirs-0.jsonl"}, max_splits=2)
-    with pytest.raises(mctg.MctgError, match="has no text for"):
+    with pytest.raises(mctg.MctgError, match=r"has no text\(s\) for"):
         bench(texts={"theirs": write_lines(tmp_path / "few.jsonl", read_lines(texts)[:3])})
 
 

@@ -266,10 +266,16 @@ def test_a_folder_in_other_use_is_refused(tune, tmp_path):
         tune(out=tmp_path)
 
 
-def test_each_split_is_tuned_on_its_own_seen_side_and_pooled(table, tiny, tmp_path):
+def test_each_split_is_tuned_on_its_own_seen_side_and_pooled(table, untrained, tmp_path):
     tries = {"strength": [1, 4]}
     tuned = mctg.tune(
-        table, "mean-difference", tries, out=tmp_path, options=tiny, max_splits=2, per_split=True
+        table,
+        "mean-difference",
+        tries,
+        out=tmp_path,
+        options=untrained,
+        max_splits=2,
+        per_split=True,
     )
     assert list(tuned.best) == ["reviews acd:0", "reviews acd:1"] and len(tuned.candidates) == 4
     for split in mctg.splits(table, count=2):

@@ -19,7 +19,8 @@ def run(corpus, tiny, tmp_path_factory):
         for r in records_of(corpus)
     ]
     theirs = write_lines(folder / "theirs.jsonl", [row | {"text": NASTY} for row in rows[::17] * 2])
-    arguments = {"out": folder / "run", "options": tiny, "max_splits": 1}
+    options = tiny | {"generation.max_tokens": 80, "ctrl.generation.max_tokens": 12}
+    arguments = {"out": folder / "run", "options": options, "max_splits": 1}
     mctg.bench(rows, ["ctrl", "meta-ctrl"], PROTOCOLS, **arguments)
     mctg.bench(rows, ["ctrl"], texts={NASTY: theirs}, **arguments)
     return folder / "run"

@@ -17,11 +17,13 @@ from tests.helpers import flags
 
 
 @pytest.fixture(scope="module")
-def swept(table, tiny, tmp_path_factory):
+def swept(table, untrained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("sweep")
     sweep = {"strength": ["4", 0.5, 2]}
     methods = ["mean-difference", "real-text"]
-    return folder, mctg.bench(table, methods, out=folder, options=tiny, max_splits=1, sweep=sweep)
+    return folder, mctg.bench(
+        table, methods, out=folder, options=untrained, max_splits=1, sweep=sweep
+    )
 
 
 @pytest.fixture

@@ -32,7 +32,7 @@ def test_meta_is_compared_with_its_base_in_the_right_direction(run):
         results.row(("table", m, "acd"), "unseen")["accuracy"] for m in ("meta-ctrl", "ctrl")
     )
     assert row[1:3] == ["meta-ctrl", "ctrl"]
-    assert float(row[4].split()[0]) == pytest.approx(100 * (meta - base), abs=0.06)
+    assert float(row[5].split()[0]) == pytest.approx(100 * (meta - base), abs=0.06)
 
 
 def test_a_run_that_is_missing_is_shown_and_is_in_no_average(run, tmp_path):

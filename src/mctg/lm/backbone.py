@@ -31,6 +31,8 @@ _PASS_POSITIONS = 2048
 # Some chat templates tell the model today's date, so a seed would give other texts tomorrow.
 _TEMPLATE_DATE = datetime(2025, 1, 1)
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+_CHECKED: dict[tuple[ModelRef, torch.device, torch.dtype], tuple[int, int, int]] = {}
+"""A run loads one backbone for many jobs, and checks it for the first."""
 
 _CALIBRATION_TEXT = (
     "We got there at 7:30 and waited an hour, but the soup was great! I don't know why they "
@@ -72,7 +74,9 @@ class Backbone(nn.Module):
         limits = (getattr(self.config, name, None) for name in names)
         self.context: int = min((limit for limit in limits if limit), default=2**20)
         self.eval()
-        self.slot_shape = check_backbone(self, 1e-3 if dtype == torch.float32 else 0.25)
+        if (form := (self.ref, place, dtype)) not in _CHECKED:
+            _CHECKED[form] = check_backbone(self, 1e-3 if dtype == torch.float32 else 0.25)
+        self.slot_shape = _CHECKED[form]
         """(2 * layers, key-value heads, head width)."""
 
     @property

@@ -78,5 +78,6 @@ def is_out_of_memory(error: BaseException) -> bool:
 def seeded(seed: int) -> Iterator[None]:
     """Seed torch for a block, and give the caller's random state back afterwards."""
     with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
-        torch.manual_seed(seed)
+        # Seeding every kind of device takes milliseconds, even where there is none.
+        (torch if torch.accelerator.is_available() else torch.default_generator).manual_seed(seed)
         yield

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -123,6 +124,7 @@ class _Meta(JointMethod):
         return gradient
 
 
+@cache
 def meta_form(method: type[JointMethod]) -> type[JointMethod]:
     """`method`, trained by Meta-MCTG."""
     bases = (MetaSettings,) if method.Settings is JointSettings else (method.Settings, MetaSettings)
