@@ -52,21 +52,23 @@ def spoilt(corpus: Corpus) -> dict[str, list[str]]:
     return {k: [" ".join(f(*rng.sample(texts, 2))) for _ in range(EACH)] for k, f in kinds.items()}
 
 
-def written(corpus: Corpus) -> dict[str, list[str]]:
+def keywords(corpus: Corpus) -> dict[str, list[str]]:
+    strung = string_keywords(corpus, dict.fromkeys(corpus.cells, -(-EACH // len(corpus.cells))), 0)
+    return {"keywords": [text for _, text in strung]}
+
+
+def over_steered(corpus: Corpus) -> dict[str, list[str]]:
     few = corpus.take(rng.sample(range(len(corpus)), 200))
     rows = [{"text": t, **few.grid.named(c)} for t, c in zip(few.texts, few.combinations)]
     each = -(-EACH // len(corpus.cells))
     steered = mctg.train(rows, "mean-difference", options={"generation.max_tokens": 20})
-    keywords = string_keywords(corpus, dict.fromkeys(corpus.cells, each), 0)
-    return {
-        "keywords": [text for _, text in keywords],
-        "over-steered": [r["text"] for r in steered.generate(n=each, options={"strength": 8})],
-    }
+    return {"over-steered": [r["text"] for r in steered.generate(n=each, options={"strength": 8})]}
 
 
 def samples(dataset: mctg.Dataset) -> dict[str, Sequence[str]]:
     corpus = dataset.generator_text
-    return {"real text": rng.sample(corpus.texts, REAL), **spoilt(corpus), **written(corpus)}
+    real = {"real text": rng.sample(corpus.texts, min(REAL, len(corpus)))}
+    return real | spoilt(corpus) | keywords(corpus) | over_steered(corpus)
 
 
 def share(scorer: mctg.Scorer, texts: Sequence[str]) -> float:
@@ -75,8 +77,8 @@ def share(scorer: mctg.Scorer, texts: Sequence[str]) -> float:
 
 def fitted(real: Corpus, name: str = "small", options: dict | None = None) -> mctg.Scorer:
     preset = Config.load(name, options)
-    models = map(ModelRef.resolve, (preset.judge.model, preset.perplexity.model))
-    reference = Reference(real, real, real, *models, preset.generation().max_tokens)
+    encoder = ModelRef.resolve(preset.judge.model)
+    reference = Reference(real, real, real, encoder, None, preset.generation().max_tokens)
     scorer = ScorerRecipe.resolve("natural", preset).build(reference, "auto")
     scorer.fit()
     return scorer

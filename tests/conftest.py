@@ -130,6 +130,7 @@ def tiny(models):
         "perplexity.model": models["gpt2"],
         "natural.max_positions": 1000,
         "natural.max_updates": 2,
+        "natural.sense_model": "",
         "natural.enabled": False,
         "duplicates.enabled": False,
         "worth.enabled": False,

@@ -157,3 +157,9 @@ def test_an_interrupt_does_not_wait_for_a_server_that_hangs(api, ask):
         ask()
     signal.signal(signal.SIGINT, before)
     assert not finished
+
+
+def test_a_model_that_loops_is_not_given_room_to_think(api, ask):
+    api.answer = lambda body: (200, completion("It was so good. " * body["max_tokens"], "length"))
+    assert ask({"concurrency": 1}, count=2)[0] == [None, None]
+    assert [body["max_tokens"] for body in bodies(api)] == [100, 1100, 100]

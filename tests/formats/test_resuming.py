@@ -52,7 +52,12 @@ def test_compose_is_redone_only_on_a_thin_table(recipe, corpus):
 
 
 def test_every_job_keeps_its_name_of_version_2():
-    assert later_methods(HERE / "v2") == json.loads((HERE / "v2-job-names.json").read_text())
+    """Only `natural` is scored again, since it has learnt to see sense."""
+    released, now = json.loads((HERE / "v2-job-names.json").read_text()), later_methods(HERE / "v2")
+    assert now.keys() == released.keys()
+    assert {label for label in now if now[label] != released[label]} == {
+        label for label in now if label.endswith("natural")
+    }
 
 
 def test_a_new_version_of_perplexity_scores_again(monkeypatch):

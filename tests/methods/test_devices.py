@@ -250,7 +250,7 @@ def test_a_gated_model_says_how_to_log_in(monkeypatch):
 
 def test_score_keeps_every_model_on_the_named_device(corpus, models, monkeypatch):
     monkeypatch.setattr("mctg.lm.device.available_devices", lambda: ["cuda:0"])
-    monkeypatch.setattr("mctg.scoring.natural.tagger.Tagger.fit", lambda *_: None)
     named = {"perplexity_model": models["gpt2"], "judge_model": models["bert"]}
+    named["options"] = {"natural.sense_model": ""}
     rows = [{"text": text} for text in corpus.texts]
     assert mctg.score(rows[:4], reference=rows[4:30], device="cpu", **named)["natural"] is not None

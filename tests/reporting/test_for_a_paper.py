@@ -45,7 +45,9 @@ def known(swept):
                 for i, text in enumerate(texts * 10)
             ]
 
-        runs[key] = [replace(run, sides={s: scored(texts) for s, texts in run.sides.items()})]
+        sides = {side: scored(texts) for side, texts in run.sides.items()}
+        seeing = {side: {"natural": {"sees_sense": True}} for side in sides}
+        runs[key] = [replace(run, sides=sides, scores=seeing)]
     return Results(swept[1].manifest, runs, {})
 
 

@@ -7,17 +7,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mctg
+from mctg.reporting.comparison_tables import verdicts
+from mctg.reporting.headline_tables import headline_tables
 from mctg.scoring.measures import ScoredText, measure, variety
 from mctg.scoring.natural.corruptions import TURNS, Corruptions
-from tests.helpers import ROOT, write_lines
+from tests.helpers import ROOT, records_of, write_lines
 
 
 def test_a_file_is_scored_against_a_reference_without_labels(cli, corpus, models, tmp_path):
     reference = write_lines(tmp_path / "real.jsonl", [{"text": t} for t in corpus.texts[::6]])
     arguments = ["--perplexity-model", models["gpt2"], "--preset", "quick", "--json"]
+    arguments += ["-O", "natural.sense_model="]
     loops = write_lines(tmp_path / "loops.jsonl", [{"text": "room and " * n} for n in range(6, 12)])
     found = cli("score", loops, "--reference", reference, *arguments).json
     assert (found["natural"], found["usable"], found["copy_rate"]) == (0, None, 0)
+    assert found["sees_sense"] is False
     assert cli("score", loops, *arguments).json["natural"] is None
     assert "too few" in cli("score", reference, "--reference", loops, *arguments).err
 
@@ -49,12 +53,42 @@ def test_variety_does_not_depend_on_the_number_of_texts():
     assert variety([f"a{i} b{i}" for i in range(30)]) == 1
 
 
+def test_another_model_cannot_stand_in_for_the_one_that_the_head_knows(bench, models):
+    with pytest.raises(mctg.MctgError, match="must be a copy of cross-encoder"):
+        bench("real-text", options={"natural.enabled": True, "natural.sense_model": models["bert"]})
+
+
+def test_in_another_language_only_form_is_checked_and_nothing_is_ranked(
+    bench, corpus, models, every_scorer, caplog
+):
+    rows = [row | {"text": row["text"][::-1]} for row in records_of(corpus)]
+    options = every_scorer | {"natural.sense_model": models["bert"], "worth.enabled": False}
+    results = bench(["keywords", "real-text"], rows, options)
+    assert {row["sees_sense"] for row in results.rows} == {
+        False
+    } and "not look English" in caplog.text
+    [table] = headline_tables(results)
+    assert table.title.endswith("not ranked") and "--reader" in table.caption
+    assert [row[0] for row in table.rows] == ["keywords", "real-text"] and not verdicts(results)
+
+
+NONSENSE = [
+    "The hotel was very clean, and the hotel was not clean at the waiter.",
+    "I loved the film because the screen was staying at our dinner for two nights.",
+    "The battery is great and the battery is great, but the great battery is a room.",
+    "We ordered the plot, which was so friendly that we could not sleep it.",
+    "The staff will be tasted awful, and I recommend that it never enjoyed us.",
+    "Our room had a lovely view of the room, which had no view of our room.",
+]
+
+
 @pytest.mark.real_models
-def test_a_real_model_keeps_real_text_and_no_kind_of_junk():
+def test_a_real_model_keeps_real_text_and_neither_junk_nor_nonsense():
     corpus = mctg.load("sample").corpus
-    reference, held_out = corpus.divide(0.03)
+    reference, held_out = corpus.divide(0.02)
     script = runpy.run_path(ROOT / "benchmarks" / "junk.py")
-    kinds = {kind: texts[:4] for kind, texts in script["spoilt"](held_out).items()}
-    scorer = script["fitted"](reference, "quick", {"natural.max_positions": 4000})
+    kinds = {kind: texts[:2] for kind, texts in script["spoilt"](held_out).items()}
+    scorer = script["fitted"](reference, "quick", {"natural.max_positions": 2500})
     assert script["share"](scorer, held_out.texts) >= 0.8
     assert script["share"](scorer, [text for texts in kinds.values() for text in texts]) <= 0.15
+    assert script["share"](scorer, NONSENSE) == 0

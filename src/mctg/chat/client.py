@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 THINKING_TOKENS = 8000
 """What a reasoning model may spend beyond the reply that was asked for."""
 
+_PROBE_TOKENS = 1000
+_LOOPING = 5  # A text that compresses more than this repeats itself.
 _HOPELESS_REPLIES = 8
 _SMALLEST_SHARE = 1 / 64
 _SMALLEST_WINDOW = 256
@@ -168,18 +171,17 @@ class ChatClient:
         if (kept := ledger.answer(name)) and (value := task.read(Reply(**kept))) is not None:
             self._answered = True
             return Answer(value)
-        tries, probing = 0, False
+        tries, probe = 0, 0
         while True:
             limits = self._limits
             question = task.question(limits.size)
-            room = limits.room if limits.thinks or probing else 0
+            room = limits.room if limits.thinks else min(probe, limits.room)
             exchange, entry, outcome = await self._send(question, room, connection, ledger)
             if isinstance(outcome, Reply):
                 value = task.read(outcome)
                 self._reached = True
-                if self._needs_room(outcome, value is not None, room):
+                if probe := self._more_room(outcome, room):
                     ledger.settle(entry, fault="cut off")
-                    probing = True
                     continue
                 if value is None:
                     ledger.settle(entry, fault="blank or unreadable")
@@ -246,15 +248,26 @@ class ChatClient:
                     raise
             await anyio.sleep(0.05)
 
-    def _needs_room(self, reply: Reply, readable: bool, room: int) -> bool:
-        """Whether a reply may have been cut off while thinking. Reasoning can come unmarked, so the
-        first reply that is cut off gets more room in any case, which settles it."""
-        limits = self._limits
-        if reply.reasoned or (room and limits.thinks is None):
-            self._limits = replace(limits, thinks=reply.reasoned)
-        if room or not reply.cut_off or not limits.room:
-            return False
-        return reply.reasoned or not readable or limits.thinks is not False
+    def _more_room(self, reply: Reply, room: int) -> int:
+        """The room with which to ask again for a reply that may have been cut off while thinking.
+
+        Reasoning can come unmarked, so the first reply that is cut off gets a little more in any
+        case. It then gets all there is, unless it goes round in a loop, as a small model's may.
+        """
+        limits, text = self._limits, reply.text.encode(errors="replace")
+        if reply.reasoned:
+            self._limits = replace(limits, thinks=True)
+        if not reply.cut_off or room >= limits.room:
+            more = 0
+        elif reply.reasoned or limits.thinks:
+            more = limits.room
+        elif limits.thinks is False or (room and len(text) > _LOOPING * len(zlib.compress(text))):
+            more = 0
+        else:
+            more = limits.room if room else _PROBE_TOKENS
+        if room and not more and self._limits.thinks is None:
+            self._limits = replace(limits, thinks=False)
+        return more
 
     def _adapted(self, fault: Fault, task: Task[T], exchange: "Exchange", room: int) -> _Limits:
         """Limits under which the request may pass."""

@@ -6,7 +6,17 @@ from typing import Annotated
 from typer import Argument, Option
 
 import mctg
-from mctg.cli.options import Data, DataFlags, Device, Json, PresetName, Seed, SettingFlags
+from mctg.cli.options import (
+    Data,
+    DataFlags,
+    Device,
+    Json,
+    Options,
+    PresetName,
+    Seed,
+    SettingFlags,
+    parse_options,
+)
 from mctg.cli.output import print_json, print_table, say
 from mctg.reporting.table import ReportTable, number, percent
 
@@ -43,9 +53,10 @@ def score(
     ] = None,
     perplexity_model: Annotated[str | None, Option(help="Instead of the preset's.")] = None,
     judge_model: Annotated[
-        str | None, Option(help="The encoder that `natural` tunes, instead of the preset's.")
+        str | None, Option(help="The encoder of `natural`, for text that is not English.")
     ] = None,
     preset: PresetName = "small",
+    option: Options = None,
     device: Device = "auto",
     as_json: Json = False,
     reading: DataFlags,
@@ -58,6 +69,7 @@ def score(
         perplexity_model=perplexity_model,
         judge_model=judge_model,
         preset=preset,
+        options=parse_options(option),
         device=device,
         **reading.arguments(),
     )

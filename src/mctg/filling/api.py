@@ -137,8 +137,10 @@ def fill(
         job_store(folder, Caps(max_requests, max_total_tokens)) as store,
     ):
         export = None if rehearse else dataset.export()
+        checks = Checks(corpus, plan, store, writer.knows_more)
+        checks.prepare()
         writer.resume(store)
-        capped = collect(cells, writer, Checks(corpus, plan, store, writer.knows_more), corpus)
+        capped = collect(cells, writer, checks, corpus)
         usage = usage_of(store)
         found = rehearsal.measure(plan, store) if rehearsal else None
         rows = list(map(export.nested, new_rows(export, cells))) if export else []
@@ -152,7 +154,7 @@ def fill(
 
 def _check_rehearsal(plan: FillPlan, rehearsal: Rehearsal | None) -> None:
     if rehearsal is None:
-        plan.config.name_other_steps(set(SECTIONS) - {"worth"})
+        plan.config.name_other_steps(set(SECTIONS) - {"worth", "perplexity"})
         return
     ScorerRecipe.resolve("worth", plan.config)  # It refuses bad settings before any work.
     if plan.saved and (known := set(plan.saved.seen) & set(rehearsal.cells)):
@@ -175,11 +177,10 @@ def _warn(plan: FillPlan, corpus: Corpus, grid: Grid, cells: Cells) -> None:
             f"The rows at hand do not determine {len(open_cells)} of the cells to fill, so both "
             "the texts and their check are less sure there. `mctg inspect` says what to collect."
         )
-    model = plan.natural_model if plan.remote else plan.recipe.models["backbone"]
-    if warning := language_warning(corpus.texts, model):
-        log.warning(
-            f"It only checks the endpoint's rows, but {warning}" if plan.remote else warning
-        )
+    if not plan.remote and (
+        warning := language_warning(corpus.texts, plan.recipe.models["backbone"])
+    ):
+        log.warning(warning)
     for warning in [] if plan.saved else plan.recipe.warnings(corpus.cells):
         log.warning(warning)
 

@@ -65,6 +65,11 @@ class Checks:
     lenient: bool
     """A strong writer knows more than the table does, so doubt is no reason to drop its rows."""
 
+    def prepare(self) -> None:
+        """Refuse, before anything is written, a model that the checks cannot load."""
+        if self.plan.natural.settings["enabled"]:
+            self._fit_detector.scorer(None, self.plan.device).check()
+
     def verdicts(self, candidates: Sequence[Candidate]) -> list[Verdict]:
         trust = dict(zip(candidates, self._trust(candidates))) if candidates else {}
         natural = self._natural([text for text, cell in candidates if trust[text, cell]])
@@ -112,7 +117,12 @@ class Checks:
 
     @cached_property
     def _detector(self) -> Scorer[Any]:
+        return self._fit_detector.fitted(self.store, self.plan.device)
+
+    @property
+    def _fit_detector(self) -> FitScorer:
         plan, real = self.plan, self.corpus.real
-        models = plan.encoder, plan.natural_model
-        reference = Reference(real, real, real, *models, plan.recipe.generation.max_tokens)
-        return FitScorer.of("natural", plan.natural, reference).fitted(self.store, plan.device)
+        length = plan.recipe.generation.max_tokens
+        return FitScorer.of(
+            "natural", plan.natural, Reference(real, real, real, plan.encoder, None, length)
+        )

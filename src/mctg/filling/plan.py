@@ -4,18 +4,14 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-from unicodedata import east_asian_width
-
-from transformers import AutoTokenizer
 
 from mctg.chat.settings import SAMPLING
 from mctg.core.config import SECTIONS, Config, Overrides
 from mctg.core.errors import MctgError
 from mctg.core.settings import FOR_BENCH, GenerationSettings
 from mctg.core.storage import PathLike
-from mctg.data.dataset import load
 from mctg.lm.device import pick_device
+from mctg.lm.language import foreignness
 from mctg.lm.models import ModelRef
 from mctg.methods.api import load_generator
 from mctg.methods.generator import Generator
@@ -30,9 +26,6 @@ from mctg.scoring.registry import ScorerRecipe
 _FOR_A_CHAT_MODEL = {"in-context.timeout": 600, "in-context.shots": 24, "natural.real_share": 0.97}
 
 _SERVER = {"model", "endpoint"}
-_TOKENIZED_TEXTS = 300
-_FOREIGN_RATIO = 1.4
-_LETTERS_A_WIDE_CHARACTER = 2.5
 
 
 @dataclass(frozen=True)
@@ -48,8 +41,6 @@ class FillPlan:
     config: Config
     encoder: ModelRef
     natural: ScorerRecipe
-    natural_model: ModelRef
-    """The language model through which `natural` reads."""
     seed: int
     device: str
 
@@ -85,15 +76,7 @@ class FillPlan:
         config = config.with_defaults(_FOR_A_CHAT_MODEL) if remote else config
         recipe = saved.recipe if saved else recipes([label], config)[label]
         _refuse_idle_settings(Config.of(config.given(*names)), recipe, remote)
-        # Whoever names a backbone may be offline, or have a language that the default cannot read.
-        reads = recipe.models["backbone"]
-        if "perplexity" in given.overrides or not ("backbone" in given.overrides or saved):
-            reads = ModelRef.resolve(config.perplexity.model)
-        checks = (
-            ModelRef.resolve(config.judge.model),
-            ScorerRecipe.resolve("natural", config),
-            reads,
-        )
+        checks = ModelRef.resolve(config.judge.model), ScorerRecipe.resolve("natural", config)
         writer = recipe.without_drafts(), recipe.drafts(), saved, remote
         return cls(*writer, config, *checks, seed, device)
 
@@ -136,23 +119,10 @@ def _refuse_idle_settings(given: Config, recipe: Recipe, remote: bool) -> None:
 
 
 def language_warning(texts: Sequence[str], backbone: ModelRef) -> str | None:
-    """A tokenizer is trained on what its model reads, so it cuts any other language into scraps."""
-    tokenizer = backbone.load(AutoTokenizer)
-    english = _tokens_a_letter(tokenizer, load("sample").corpus.texts)
-    if (ratio := _tokens_a_letter(tokenizer, texts) / english) < _FOREIGN_RATIO:
+    if not (ratio := foreignness(texts, backbone)):
         return None
     return (
         f"{backbone.name} probably cannot write this table's language: it needs {ratio:.1f} times "
         "as many tokens for it as for English. Name a model that knows the language with "
         "--backbone, and an encoder that does with --judge-model."
     )
-
-
-def _tokens_a_letter(tokenizer: Any, texts: Sequence[str]) -> float:
-    """Capitals, numbers and punctuation cost tokens in any language, so they are left out."""
-    some = " ".join(text[:500] for text in texts[:: 1 + len(texts) // _TOKENIZED_TEXTS]).lower()
-    words = "".join(c if c.isalpha() else " " for c in some).split()
-    wide = sum(east_asian_width(c) == "W" for word in words for c in word)
-    letters = sum(map(len, words)) + (_LETTERS_A_WIDE_CHARACTER - 1) * wide
-    tokens = tokenizer(" ".join(words), add_special_tokens=False, verbose=False)["input_ids"]
-    return len(tokens) / max(1, letters)

@@ -23,6 +23,7 @@ _MARKUP = re.compile(rf"({INTERVAL}(?= |$))|[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![
 _OPTIONAL = (
     "chat_model",
     "kept",
+    "sees_sense",
     "sweep",
     "best_of",
     "natural",

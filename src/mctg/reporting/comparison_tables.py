@@ -38,7 +38,8 @@ def verdicts(results: Results) -> list[str]:
     """For each data set and protocol, a sentence on its best method and the runner-up."""
     said = []
     for dataset, protocol in dict.fromkeys((key[0], key[2]) for key in results.runs):
-        measure = results.ranking(dataset, protocol)
+        if not (measure := results.ranking(dataset, protocol)):
+            continue
         side = "seen" if protocol == "original" else "unseen"
         figures = {
             key: row[measure]
@@ -66,13 +67,15 @@ def _table(results: Results, title: str, comparisons: Iterable[Comparison]) -> R
     rows = []
     for pair in pairs.values():
         dataset, first, protocol = pair["accuracy"].first
-        deciding = pair.get(results.ranking(dataset, protocol), pair["accuracy"])
-        better = deciding.better
+        ranking = results.ranking(dataset, protocol)
+        deciding = pair.get(ranking or "", pair["accuracy"])
+        verdict = f"{deciding.better} {_WINS[deciding.measure]}"
+        verdict = verdict if deciding.better else "no clear difference"
         differences = (pair[name].difference if name in pair else None for name in shown)
         rows.append(
             [
                 *(f"{dataset}, {MODES[protocol]}", first, deciding.second[1], deciding.side),
-                f"{better} {_WINS[deciding.measure]}" if better else "no clear difference",
+                verdict if ranking in pair else "none without a reader",
                 *(percent(d.value, (d.low, d.high)) if d else MISSING for d in differences),
                 deciding.difference.covers,
             ]

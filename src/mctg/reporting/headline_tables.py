@@ -132,11 +132,13 @@ def _headline(setting: Setting) -> ReportTable:
             rows[one.first][f"{one.measure}_mark"] = mark(one.difference)
     ranking = results.ranking(setting.keys[0][0], setting.keys[0][2])
     ranked = sorted(rows, key=lambda key: _rank(rows[key], ranking), reverse=True)
+    best = max if ranking else None
     columns = [
         BEST_OF,
         replace(_KEPT, best=max),
-        replace(_USABLE, best=max),
-        *(replace(column, best=max, interval=False) for column in (_NATURAL, _WORTH)),
+        replace(_USABLE, best=best),
+        replace(_NATURAL, best=best, interval=False),
+        replace(_WORTH, best=max, interval=False),
         replace(_ACCURACY, best=max),
         replace(_JOINT, best=max, interval=False),
         ReportColumn("Seen acc.", "seen_accuracy", best=max),
@@ -155,12 +157,17 @@ def _headline(setting: Setting) -> ReportTable:
         "Usable texts are right in every aspect, natural, and neither copies nor near-duplicates."
         if usable
         else "",
+        ""
+        if ranking
+        else "Here natural sees the form of texts but not their sense, so the rows are in no order "
+        "of merit. Rank them with --reader.",
         "Best of is the number of drafts that each text was picked from." if drafts else "",
         f"Shares are in %, and PPL is {results.perplexity_shown.replace('_', ' ')}.",
         marks_caption(results),
     )
     return tabulate(
-        f"{setting.title}: {side} combinations, ranked by {ranking}",
+        f"{setting.title}: {side} combinations, "
+        + (f"ranked by {ranking}" if ranking else "not ranked"),
         ["Method"],
         columns,
         [([setting.label(key)], rows[key]) for key in ranked],
@@ -170,9 +177,10 @@ def _headline(setting: Setting) -> ReportTable:
     )
 
 
-def _rank(row: Row, measure: str) -> list[float]:
+def _rank(row: Row, measure: str | None) -> list[float]:
     """Higher is better. Accuracy breaks ties, and a row without a figure is below all with one."""
-    return [-1 if row.get(key) is None else row[key] for key in ("ranked", measure, "accuracy")]
+    keys = ("ranked", measure, "accuracy") if measure else ("ranked",)
+    return [-1 if row.get(key) is None else row[key] for key in keys]
 
 
 def detail_tables(results: Results) -> list[ReportTable]:

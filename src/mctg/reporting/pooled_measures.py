@@ -32,6 +32,11 @@ def quality(runs: Sequence[Run], side: str, row: Mapping[str, Any]) -> dict[str,
     texts = {run.key: run.sides[side] for run in runs}
     mean = whole_mean(variety([text.text for text in run.sides[side]]) for run in runs)
     found = {"variety": mean and round(mean, 4), **intervals.quality_intervals(texts, row)}
+    detectors = [run.scores[side].get("natural") for run in runs]
+    seeing = [
+        bool(one.get("sees_sense")) for one in detectors if one and row["natural"] is not None
+    ]
+    found["sees_sense"] = all(seeing) if seeing else None
     return found | _kept(runs, side) | _worth(runs, side) | _judges(runs, side)
 
 

@@ -124,8 +124,9 @@ class Results:
         """Why a row cannot be compared with the others, if so."""
         return next((run.unranked for run in self.runs[key] if run.unranked), "")
 
-    def ranking(self, dataset: str, protocol: str) -> str:
-        """The measure that ranks a table. `kept` does only if the reader has read all of it."""
+    def ranking(self, dataset: str, protocol: str) -> str | None:
+        """The measure that ranks a table. `kept` does only if the reader has read all of it, and
+        nothing does if `usable` is blind to sense."""
         rows = [
             row
             for row in self.rows
@@ -133,6 +134,8 @@ class Results:
         ]
         if rows and all(row["kept"] is not None for row in rows):
             return "kept"
+        if any(row["sees_sense"] is False for row in rows):
+            return None
         return "usable" if any(row["usable"] is not None for row in rows) else "accuracy"
 
     @property
@@ -259,15 +262,15 @@ class Results:
                 yield f"{name}: seeds {seeds} gave the same texts, so they count as one."
             if row and self.reader and row["kept"] is None:
                 yield f"{name} has not been read, so kept ranks nothing. Run it with --reader."
-            if row and row[self.ranking(key[0], key[2])] is None:
+            if row and row[self.ranking(key[0], key[2]) or "accuracy"] is None:
                 yield f"{name} stands last, as it lacks the ranking measure. Run it again."
             settings = self.manifest["methods"][key[1]].get("settings", {})
             if self.reader and self.reader in map(settings.get, ("model", "endpoint_model")):
                 yield f"{key[1]} is read by the model that wrote it, which may favour it."
         if (natural := self.manifest["scorers"].get("natural")) and "version" not in natural:
             yield (
-                "An earlier release scored natural and usable here, with a detector that passes "
-                "senseless text. Run the same command again to rescore them; nothing is retrained."
+                "An earlier release scored natural and usable here, with a detector that is blind "
+                "to sense. Run the same command again to rescore them; nothing is retrained."
             )
 
     def _texts(self, key: Key, side: str) -> dict[RunKey, Sequence[ScoredText]]:

@@ -75,15 +75,16 @@ def score(
     perplexity_model: str | None = None,
     judge_model: str | None = None,
     preset: str = "small",
+    options: Overrides | None = None,
     device: str = "auto",
 ) -> dict[str, Any]:
     """Measure texts from any tool: a table file, a frame or a list of records.
 
     Each has its text under `text` or `review` (or the key that `text` names) and a key for each
     aspect. Without a judge, the accuracies are None and have no intervals. `reference` is real
-    text, with or without labels, against which `natural` and copies are measured. `natural`
-    reads with the perplexity model, and tunes the encoder `judge_model`. Texts that the judge
-    trained on are left out, and counted in `known_to_judge`.
+    text, with or without labels, against which `natural` and copies are measured. In
+    another language than English, `natural` reads with the encoder `judge_model`. Texts that the
+    judge trained on are left out, and counted in `known_to_judge`.
 
     The arguments for reading are those of `mctg.load`. `aspects` limits the aspects that are
     judged. `reference` is read with them only if it cannot be read without.
@@ -92,22 +93,20 @@ def score(
         judge = load_judge(judge, device=device)
     if group or describe:
         log.warning("--group and --describe change no score: each text is judged on its own.")
-    options = file_options(sheet, encoding, delimiter, header, missing)
+    reading = file_options(sheet, encoding, delimiter, header, missing)
     aspects = [aspects] if isinstance(aspects, str) else aspects
-    rows, attributes = read_generated(texts, judge.grid if judge else None, options, text, aspects)
+    rows, attributes = read_generated(texts, judge.grid if judge else None, reading, text, aspects)
     given = len(rows)
     if judge:
         rows, attributes = _unknown_to(judge, rows, attributes)
-    real = [] if reference is None else _real_texts(reference, options, text)
-    config = Config.load(preset, {"perplexity.model": perplexity_model, "judge.model": judge_model})
+    real = [] if reference is None else _real_texts(reference, reading, text)
+    named = {"perplexity.model": perplexity_model, "judge.model": judge_model}
+    config = Config.load(preset, options, named)
+    config.check_used([], [])
+    config.name_other_steps(["perplexity", "judge", "natural", "generation"])
     model = ModelRef.resolve(config.perplexity.model)
     # Whoever names a model may be offline, or have a language that the preset's cannot read.
     encoder = config.judge.model if judge_model or not perplexity_model else None
-    if real and not encoder:
-        log.warning(
-            "With --perplexity-model alone, natural has no encoder and lets more junk pass. Name "
-            f"one with --judge-model, such as {config.judge.model}."
-        )
     # The detector must not learn from the very texts that it is to judge, if it can help it.
     own = set(map(canonical, rows))
     apart = [one for one in real if canonical(one) not in own]
@@ -118,14 +117,18 @@ def score(
     against = Reference(learnt, known, known, encoder_ref, model, config.generation().max_tokens)
     columns: dict[str, Any] = {"verdict": judge.verdicts(rows) if judge else [{} for _ in rows]}
     recipes = [ScorerRecipe(ScorerRef(name)) for name in ("perplexity", "copies", "duplicates")]
-    recipes += [ScorerRecipe.resolve("natural", config)] if real else []
+    natural = ScorerRecipe.resolve("natural", config)
+    recipes += [natural] if real and natural.settings["enabled"] else []
     with job_store(None) as store:
         for recipe in recipes:
             job = FitScorer.of(recipe.scorer.name, recipe, against)
-            columns |= job.fitted(store, device).score(Texts(rows, [()] * len(rows)))
+            scorer = job.fitted(store, device)
+            scorer.check()
+            columns |= scorer.score(Texts(rows, [()] * len(rows)))
+    sees_sense = columns.pop("sees_sense", None)
     found = zip(rows, attributes, *columns.values())
     scored = [ScoredText(one, asked, **dict(zip(columns, values))) for one, asked, *values in found]
-    scores = measure(scored, balance(scored)) | {"variety": variety(rows)}
+    scores = measure(scored, balance(scored)) | {"variety": variety(rows), "sees_sense": sees_sense}
     if not real:
         del scores["copy_rate"]
     if scores["accuracy"] is not None:

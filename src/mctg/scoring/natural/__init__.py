@@ -1,1 +1,1 @@
-"""The measure `natural`: whether a person could have written a text for this corpus."""
+"""The measure `natural`: whether a text makes sense, and has the form of this corpus's."""

@@ -11,15 +11,16 @@ Words = list[str]
 
 # Each kind's turns in a round. Subtle kinds need more examples.
 TURNS = {
-    "reordered": 2,
+    "reordered": 1,
     "looped": 1,
     "listed": 1,
-    "unfinished": 3,
-    "headless": 3,
-    "spliced": 6,
-    "stuffed": 3,
-    "wandering": 2,
+    "unfinished": 4,
+    "headless": 4,
+    "spliced": 4,
+    "stuffed": 2,
+    "wandering": 1,
     "garbled": 1,
+    "thinned": 2,
 }
 _FUNCTION_WORD_SHARE = 0.4
 
@@ -124,6 +125,10 @@ class Corruptions:
         while len(chain) < 2 * len(words) and (after := self.rng.choice(self.following[chain[-1]])):
             chain.append(after)
         return chain if len(chain) > 5 else words
+
+    def thinned(self, words: Words) -> Words:
+        lost = self.rng.sample(range(len(words)), min(len(words), 2 + len(words) // 5))
+        return [word for place, word in enumerate(words) if place not in lost]
 
     def garbled(self, words: Words) -> Words:
         garbled = list(words)

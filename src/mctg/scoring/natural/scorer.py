@@ -1,158 +1,154 @@
-"""A detector of junk, fitted on a corpus's real texts and on corruptions of them.
+"""A detector of junk and nonsense, whose limits are set on a corpus's real texts.
 
-A language model, a count of words and a tagger each give signals of a text. Most real texts train
-the tagger, and the rest teach the verdict how to weigh the signals.
+One frozen encoder reads each text. A head that ships with mctg scores its sense, and a regression
+that is fitted on corruptions of the corpus scores its form.
 """
 
 import itertools
 import random
-from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
 import torch
 from pydantic import Field
-from torch import Tensor
 
-from mctg.core.settings import LoopSettings
-from mctg.data.words import words
-from mctg.lm.backbone import Backbone
-from mctg.lm.device import seeded
+from mctg.core.errors import MctgError
+from mctg.core.progress import log
+from mctg.lm.language import foreignness
+from mctg.lm.models import ModelRef
 from mctg.scoring.contract import Scorer, ScorerSettings, Scores, Texts
 from mctg.scoring.natural.corruptions import TURNS, Corruptions
-from mctg.scoring.natural.signals import (
-    TokenScores,
-    count_pairs,
-    read_lines,
-    repetition,
-    surprise_signals,
-    typography_signals,
-    word_signals,
-)
-from mctg.scoring.natural.tagger import Tagger
-from mctg.scoring.natural.verdict import fit_verdict, passes
+from mctg.scoring.natural.signals import count_pairs, repetition, typography_signals, word_signals
+from mctg.scoring.natural.states import SENSE_MODEL, cut, read_states, sense_head
+from mctg.scoring.natural.verdict import Signals, fit_verdict, passes
 from mctg.training.classifier import Encoder
 
 LEAST_TEXTS = 20
 _MOST_TEXTS = 6000
-_CONTEXT_TEXTS = 5
+_MOST_TOKENS = 256
+_MOST_READ = 500
 _CORRUPTIONS_A_TEXT = 2
-_VERDICT_SHARE = 0.35
-_RUN_WORDS, _RARE_RUN = 5, 10
-_TAGGER = "tagger."
 
 
 class NaturalSettings(ScorerSettings):
-    max_positions: int = Field(16_000, ge=1, description="tokens that the language model reads")
-    real_share: float = Field(0.91, gt=0, lt=1, description="of real texts that should pass")
-    max_updates: int = Field(250, ge=1, description="cap on the tagger's updates")
-    learning_rate: float = Field(3e-4, gt=0, description="the tagger's peak rate")
+    max_positions: int = Field(32_000, ge=1, description="tokens that it is fitted on")
+    real_share: float = Field(0.89, gt=0, lt=1, description="of real texts that should pass")
+    max_updates: int = Field(60, ge=1, description="cap on the updates of its regression")
+    sense_model: str = Field(SENSE_MODEL.name, description='a copy of it, or "" for form alone')
 
 
 class Natural(Scorer[NaturalSettings]):
     """Whether a person could have written a text for this corpus."""
 
     Settings = NaturalSettings
-    reads = ("real", "judge_model", "perplexity_model", "max_tokens")
+    version = 2
+    reads = ("real", "judge_model", "max_tokens")
 
-    @cached_property
-    def model(self) -> Backbone:
-        assert self.reference.perplexity_model is not None
-        return Backbone(self.reference.perplexity_model, self.device)
-
-    @cached_property
-    def tagger(self) -> Tagger | None:
-        """It starts from the pretrained encoder, with nothing of what a judge has learnt."""
-        if self.reference.judge_model is None:
-            return None
-        with seeded(0):
-            tokens = 2 * self._window  # More than any line has, so that it sees where each ends.
-            tagger = Tagger(Encoder.pretrained(self.reference.judge_model, tokens, self.device))
-        own = {k.removeprefix(_TAGGER): v for k, v in self.tensors.items() if k.startswith(_TAGGER)}
-        tagger.load_state_dict(own, strict=False)
-        return tagger
+    def check(self) -> None:
+        if self._sense_model:
+            self._head  # noqa: B018
+        elif self.settings.sense_model:
+            model = self.reference.judge_model
+            log.warning(
+                "The real texts do not look English, so natural checks only their form, and not "
+                f"their sense. It reads them with {model.name if model else 'no encoder'}; name "
+                "one that knows the language with --judge-model."
+            )
 
     def fit(self) -> None:
-        # Sorted first, so that the order of a table's rows changes nothing.
-        real = sorted({line for text in self.reference.real.texts if (line := _line(text))})
+        real = self._real
         if len(real) < LEAST_TEXTS:
             return
-        random.Random(0).shuffle(real)
-        tokens = self._encode(real[:_MOST_TEXTS])
-        real = [self.model.decode(text) for text in tokens]
+        real, lengths = self._cut(real)
         corruptions = Corruptions(real, seed=0)
+        each = (1 + _CORRUPTIONS_A_TEXT) * sum(lengths) / len(real)
+        wanted = max(LEAST_TEXTS, min(_MOST_READ, round(self.settings.max_positions / each)))
+        # The typography is counted on other texts than set the limits, if there are enough.
         self.state = {
-            "context": real[-_CONTEXT_TEXTS:],
             "common": sorted(corruptions.common),
-            "typography": count_pairs(real),
-            "long_texts": 20 * sum(map(self._fills_window, map(len, tokens))) > len(tokens),
+            "typography": count_pairs(real[wanted:] if len(real) > 2 * wanted else real),
+            "long_texts": 20 * sum(map(self._fills_window, lengths)) > len(real),
         }
-        each = (1 + _CORRUPTIONS_A_TEXT) * sum(len(text) + 1 for text in tokens) / len(tokens)
-        wanted = max(LEAST_TEXTS, round(self.settings.max_positions / each))
-        count = min(wanted, max(LEAST_TEXTS - _CONTEXT_TEXTS, round(_VERDICT_SHARE * len(real))))
-        if self.tagger:
-            loop = self.settings.model_dump(include={"max_updates", "learning_rate"})
-            self.tagger.fit(_unlike(real, count), LoopSettings(epochs=5, batch_size=32, **loop))
-            self.tensors = {_TAGGER + name: p for name, p in self.tagger.trained().items()}
-        texts, kinds, sources = zip(*_examples(real[:count], wanted, corruptions))
-        readings, unigram = read_lines(self.model, self.state["context"], self._encode(texts))
-        self.tensors["unigram"] = unigram
+        texts, kinds, sources = zip(*_examples(real[:wanted], wanted, corruptions))
         labels = torch.tensor(kinds), torch.tensor(sources)
-        self.tensors |= fit_verdict(self._signals(readings), *labels, self.settings.real_share)
+        fitting = self.settings.real_share, self.settings.max_updates
+        self.tensors = dict(fit_verdict(self._signals(texts), *labels, *fitting))
 
     def score(self, texts: Texts) -> Scores:
         if not self.tensors:
             return {"natural": [None] * len(texts.texts)}
         lines = list(dict.fromkeys(filter(None, map(_line, texts.texts))))
-        verdicts = dict(zip(lines, self._verdicts(lines))) if lines else {}
-        return {"natural": [verdicts.get(_line(text), False) for text in texts.texts]}
+        found = passes(self.tensors, self._signals(lines)).tolist() if lines else []
+        verdicts = dict(zip(lines, found))
+        natural = [verdicts.get(_line(text), False) for text in texts.texts]
+        return {"natural": natural, "sees_sense": bool(self._sense_model)}
 
-    def _verdicts(self, lines: Sequence[str]) -> list[bool]:
-        readings, _ = read_lines(self.model, self.state["context"], self._encode(lines))
-        return passes(self.tensors, self._signals(readings)).tolist()
+    @cached_property
+    def _real(self) -> list[str]:
+        # Sorted first, so that the order of a table's rows changes nothing.
+        real = sorted({line for text in self.reference.real.texts if (line := _line(text))})
+        random.Random(0).shuffle(real)
+        return real[:_MOST_TEXTS]
 
-    def _encode(self, lines: Sequence[str]) -> list[list[int]]:
-        return self.model.encode(lines, self._window)
+    @cached_property
+    def _sense_model(self) -> ModelRef | None:
+        """None for a corpus in another language than English, which is all that the head knows."""
+        if not (name := self.settings.sense_model):
+            return None
+        try:
+            ref = SENSE_MODEL if name == SENSE_MODEL.name else ModelRef.resolve(name)
+            return None if foreignness(self._real, ref) else ref
+        except MctgError as error:
+            raise MctgError(
+                f"{error} It is the model with which natural sees sense, and the setting "
+                'natural.sense_model takes that folder, or "" to do without.'
+            ) from error
+
+    @cached_property
+    def _encoder(self) -> Encoder | None:
+        ref = self._sense_model or self.reference.judge_model
+        return ref and Encoder.pretrained(ref, _MOST_TOKENS + 2, self.device)
+
+    @cached_property
+    def _head(self) -> torch.Tensor:
+        assert self._encoder is not None
+        return sense_head(self._encoder)
+
+    def _cut(self, lines: Sequence[str]) -> tuple[list[str], list[int]]:
+        """With no encoder, words stand for tokens."""
+        if self._encoder:
+            return cut(self._encoder, lines, self._window)
+        kept = [line.split()[: self._window] for line in lines]
+        return list(map(" ".join, kept)), list(map(len, kept))
 
     @property
     def _window(self) -> int:
-        return min(self.reference.max_tokens, self.model.context // 4)
+        return min(self.reference.max_tokens, _MOST_TOKENS)
 
     def _fills_window(self, tokens: int) -> bool:
         """The writer's tokenizer may count a little differently."""
-        return tokens >= 0.9 * self._window
+        return tokens >= 0.8 * self._window
 
-    def _signals(self, readings: Sequence[TokenScores]) -> Tensor:
-        lines = [self.model.decode(reading.targets[:-1].tolist()) for reading in readings]
-        tagged = self.tagger.signals(lines).tolist() if self.tagger else [[0]] * len(lines)
+    def _signals(self, texts: Sequence[str]) -> Signals:
+        lines, lengths = self._cut(texts)
         rows, common = [], set(self.state["common"])
-        for reading, line, faults in zip(readings, lines, tagged):
-            tokens = len(reading.targets) - 1
+        for line, tokens in zip(lines, lengths):
             # Where real texts outrun the limit too, a text that is cut off there is no fragment.
             cut_off = self.state["long_texts"] and self._fills_window(tokens)
-            surprise = surprise_signals(reading, self.tensors["unigram"], cut_off)
             typography = typography_signals(line, self.state["typography"], cut_off)
-            counts = word_signals(line, tokens, common)
-            rows.append([repetition(line, common), *faults, *surprise, *counts, *typography])
-        return torch.tensor(rows)
+            rows.append(
+                [repetition(line, common), *word_signals(line, tokens, common), *typography]
+            )
+        counts, nothing = torch.tensor(rows), torch.zeros(len(rows), 0)
+        if not self._encoder:
+            return Signals(counts, nothing, nothing)
+        states = read_states(self._encoder, lines)
+        nonsense = -states.means @ self._head[:, None] if self._sense_model else nothing
+        return Signals(counts, states.form, nonsense)
 
 
 def _line(text: str) -> str:
     return " ".join(text.split())
-
-
-def _unlike(real: Sequence[str], count: int) -> Sequence[str]:
-    """The texts after the first `count` that share no rare run of words with those. A corpus may
-    hold several edits of one text, and a tagger that knew one would pass the others too easily."""
-    runs = [
-        {tuple(own[i : i + _RUN_WORDS]) for i in range(len(own) - _RUN_WORDS + 1)}
-        for own in map(words, real)
-    ]
-    counts = Counter(run for own in runs for run in own)
-    taken = {run for own in runs[:count] for run in own if counts[run] <= _RARE_RUN}
-    return [text for text, own in zip(real[count:], runs[count:]) if not own & taken] or real[
-        count:
-    ]
 
 
 def _examples(
