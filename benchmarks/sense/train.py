@@ -12,6 +12,7 @@ import argparse
 import gzip
 import json
 import runpy
+import zlib
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 from pathlib import Path
@@ -88,16 +89,26 @@ def fit_head(rows: Sequence[dict], means: torch.Tensor) -> torch.Tensor:
         x[own], y[own] = x[own] - x[own].mean(0), y[own] - y[own].mean()
     deviation = x.std(0)
     x /= deviation
-    return torch.linalg.solve(x.T @ x + RIDGE * torch.eye(x.shape[1]), x.T @ y) / deviation
+    # The limit is set on real texts, and a long text's mean state is the less noisy.
+    weights = [
+        (3 if row.get("writer") == REAL else 1) * (row["tokens"] / 25) ** 0.5 for row in rows
+    ]
+    weighted = x.T * torch.tensor(weights)
+    return (
+        torch.linalg.solve(weighted @ x + RIDGE * torch.eye(x.shape[1]), weighted @ y) / deviation
+    )
 
 
 def against_the_reader(dataset: mctg.Dataset, rows: Sequence[dict], scores: torch.Tensor) -> dict:
-    """The scorer is fitted on real texts that were not rated. A text's first grade counts."""
+    """The scorer is fitted on real texts that were not rated. A text's first grade counts.
+    Half of the rated texts served to choose the settings, so only the other half is reported."""
     texts, real = [row["text"] for row in rows], dataset.judge_text
     real = real if len(real) > 1000 else dataset.corpus
     starts = {text[:100] for text in texts}
     apart = (i for i, text in enumerate(real.texts) if line(text)[:100] not in starts)
     natural = JUNK["fitted"](real.take(apart))
+    reported = [i for i, text in enumerate(texts) if zlib.crc32(text.encode()) % 2]
+    rows, texts = ([every[i] for i in reported] for every in (rows, texts))
     passed = natural.score(Texts(texts, [()] * len(texts)))["natural"]
     sense = [row["grades"][0] > 2 for row in rows]
     writers = {row["writer"]: [] for row in rows}
@@ -110,8 +121,9 @@ def against_the_reader(dataset: mctg.Dataset, rows: Sequence[dict], scores: torc
         "texts": len(rows),
         "agreement": fmean(a == b for a, b in zip(sense, passed)),
         "readers_agree": fmean((grades[0] > 2) == (grades[1] > 2) for grades in twice),
+        "senseless": sense.count(False),
         "senseless_passed": fmean(b for a, b in zip(sense, passed) if not a),
-        "area_under_curve": roc_auc_score(sense, scores),
+        "area_under_curve": roc_auc_score(sense, scores[reported]),
         "writers": {
             writer: dict(zip(("reader", "natural"), map(fmean, zip(*verdicts))))
             for writer, verdicts in writers.items()
@@ -130,7 +142,9 @@ def main(arguments: Sequence[str] | None = None, read: ReadOnce | None = None) -
     rows = rated(not_ours(datasets, given.published))
     rows += spoilt(rows)
     encoder = Encoder.pretrained(states.SENSE_MODEL, 512, "auto")
-    means = read(encoder, states.cut(encoder, [row["text"] for row in rows], TOKENS)[0]).means
+    lines, lengths = states.cut(encoder, [row["text"] for row in rows], TOKENS)
+    rows = [row | {"tokens": tokens} for row, tokens in zip(rows, lengths)]
+    means = read(encoder, lines).means
     head = {"head": fit_head(rows, means), "encoder": states.fingerprint(encoder)}
     save_tensors(states.SENSE_HEAD, head)
     results = []

@@ -32,7 +32,7 @@ _CORRUPTIONS_A_TEXT = 2
 
 class NaturalSettings(ScorerSettings):
     max_positions: int = Field(32_000, ge=1, description="tokens that it is fitted on")
-    real_share: float = Field(0.89, gt=0, lt=1, description="of real texts that should pass")
+    real_share: float = Field(0.87, gt=0, lt=1, description="of real texts that should pass")
     max_updates: int = Field(60, ge=1, description="cap on the updates of its regression")
     sense_model: str = Field(SENSE_MODEL.name, description='a copy of it, or "" for form alone')
 

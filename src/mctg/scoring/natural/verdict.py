@@ -4,7 +4,7 @@
 2. its repetition;
 3. its odds of being a corruption. A softmax regression on its states and counts f(x) gives each
    kind k the log-odds w_k . f(x) + b_k against real text, and the test is their log-sum-exp;
-4. its lack of sense, where that is measured.
+4. its lack of sense, where that is measured, to which the last two add a little.
 """
 
 from collections.abc import Mapping
@@ -15,7 +15,9 @@ from torch import Tensor
 from torch.nn import functional
 
 # Of the real texts that may fail, the share that each test may take. The last takes the rest.
-_SHARES = (0.08, 0.08, 0.3)
+_SHARES = (0.08, 0.04, 0.15)
+_BLEND = (0, 0.15, 0.3, 1)
+"""What each signal adds to the test of sense, in units of its deviation among real texts."""
 _FOLDS = 5
 _PRIOR = 3.0
 _STATE_SCALE = 0.1
@@ -54,15 +56,19 @@ def fit_verdict(
         fitted = _fit(signals[~apart], kinds[~apart], updates)
         held_out.append(_tests(fitted, signals[apart & (kinds == 0)]))
     real = torch.cat(held_out)
+    blend = torch.eye(real.shape[1])
+    if signals.nonsense.numel():
+        blend[:, -1] = torch.tensor(_BLEND) / (real.std(0) + 1e-6)
+    real = real @ blend
     first = zip(real.T[:-1], _SHARES)
     limits = [test.quantile(1 - share * (1 - real_share)) for test, share in first]
     left = real[(real[:, :-1] <= torch.stack(limits)).all(1), -1]
     limits.append(left.quantile(min(1, real_share * len(real) / len(left))))
-    return {**_fit(signals, kinds, updates), "limits": torch.stack(limits)}
+    return {**_fit(signals, kinds, updates), "blend": blend, "limits": torch.stack(limits)}
 
 
 def passes(fitted: Fitted, signals: Signals) -> Tensor:
-    return (_tests(fitted, signals) <= fitted["limits"]).all(1)
+    return (_tests(fitted, signals) @ fitted["blend"] <= fitted["limits"]).all(1)
 
 
 def _tests(fitted: Fitted, signals: Signals) -> Tensor:
