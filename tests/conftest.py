@@ -42,9 +42,10 @@ def one_thread():
 
 @pytest.fixture(scope="session", autouse=True)
 def own_state(tmp_path_factory):
-    """Tests record their generators apart from the user's."""
+    """Tests keep their generators' records and their data apart from the user's."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("MCTG_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
 
 

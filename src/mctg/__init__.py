@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from mctg.benchmark.api import bench, demo
     from mctg.benchmark.config_file import read_config
     from mctg.benchmark.conformance import check_method
+    from mctg.benchmark.sharing import report, verify
     from mctg.benchmark.tuning import tune
     from mctg.core.errors import MctgError
     from mctg.core.settings import MethodSettings
     from mctg.data.dataset import Dataset, load
+    from mctg.data.named.catalogue import list_data
     from mctg.filling.api import fill
     from mctg.filling.review.api import review
     from mctg.lm.prefix import Prefix
@@ -26,7 +28,6 @@ if TYPE_CHECKING:
     from mctg.playground.api import serve
     from mctg.protocols.api import inspect, splits
     from mctg.protocols.split import Split
-    from mctg.reporting.api import report
     from mctg.reporting.rating import rate
     from mctg.reporting.results import Results
     from mctg.scoring.api import judge, load_judge, score
@@ -56,6 +57,7 @@ __all__ = [
     "generate",
     "inspect",
     "judge",
+    "list_data",
     "list_methods",
     "load",
     "load_generator",
@@ -69,16 +71,19 @@ __all__ = [
     "splits",
     "train",
     "tune",
+    "verify",
 ]
 
 _HOMES = {
     "benchmark.api": ["bench", "demo"],
     "benchmark.config_file": ["read_config"],
     "benchmark.conformance": ["check_method"],
+    "benchmark.sharing": ["report", "verify"],
     "benchmark.tuning": ["tune"],
     "core.errors": ["MctgError"],
     "core.settings": ["MethodSettings"],
     "data.dataset": ["Dataset", "load"],
+    "data.named.catalogue": ["list_data"],
     "filling.api": ["fill"],
     "filling.review.api": ["review"],
     "lm.prefix": ["Prefix"],
@@ -89,7 +94,6 @@ _HOMES = {
     "playground.api": ["serve"],
     "protocols.api": ["inspect", "splits"],
     "protocols.split": ["Split"],
-    "reporting.api": ["report"],
     "reporting.rating": ["rate"],
     "reporting.results": ["Results"],
     "scoring.api": ["judge", "load_judge", "score"],

@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from mctg.benchmark.cluster import Cluster
+from mctg.benchmark.data_entry import listed
 from mctg.benchmark.executors import Executor, InProcess, Workers, execute
+from mctg.benchmark.joined import joined_rows
 from mctg.benchmark.plan import Plan
+from mctg.benchmark.suite_run import as_suite, suite_splits
 from mctg.benchmark.variants import SplitSettings, sweep_rows
 from mctg.chat.ledger import Ledger
 from mctg.core.config import Config, Overrides, merge_overrides
@@ -24,19 +27,21 @@ from mctg.lm.device import pick_device
 from mctg.protocols.api import dataset_splits
 from mctg.protocols.builders import SplitOptions
 from mctg.protocols.split import PROTOCOLS
-from mctg.reporting.api import only_methods, report
+from mctg.reporting.api import only_methods, write_page
 from mctg.reporting.results import Results
+from mctg.suites.suite import Suite
 
 DEMO_METHODS = ("compose", "ctrl", "keywords", "nearest-seen", "real-text")
 
 
 def bench(
-    data: Any,
+    data: Any = None,
     methods: str | Sequence[str] = (),
-    protocols: str | Sequence[str] = ("acd",),
+    protocols: str | Sequence[str] | None = None,
     *,
     out: PathLike,
-    preset: str = "small",
+    suite: PathLike | None = None,
+    preset: str | None = None,
     options: Overrides | None = None,
     max_splits: int | None = None,
     seed: int = 0,
@@ -69,6 +74,9 @@ def bench(
     beside the main one. `reader` is a chat model that reads a sample of each row, `baseline` the
     row that all others are compared with, and `sweep` gives the values of a setting that each make
     a row. `split_settings` is what `mctg.tune` chose for each split. docs/runs.md has the rest.
+
+    The protocol is `acd` and the preset `small` by default. A `suite` fixes those, the data and the
+    splits, and brings its baselines; `data` may then name some of its data sets.
     """
     require_at_least(1, max_splits=max_splits, seeds=seeds, workers=workers, ray_cpus=ray_cpus)
     require_at_least(0, ray_gpus=ray_gpus, checkpoint_seconds=checkpoint_seconds)
@@ -83,40 +91,54 @@ def bench(
     labels, imports = distinct(methods), {k: str(v) for k, v in (texts or {}).items()}
     if not labels and "model" in Config.of(options).overrides:
         labels = ["in-context"]
-    if not labels and not imports:
+    if not labels and not imports and suite is None:
         raise MctgError("Name at least one method with --method; `mctg methods` lists them.")
     if twice := set(labels) & set(imports):
         raise MctgError(f"{min(twice)} names both a method and imported texts. Rename the texts.")
-    names = protocol_names(protocols)
-    how = SplitOptions.parse(split_options, "split")
-    datasets = [
-        (d, [dataset_splits(d, p, how, max_splits) for p in names]) for d in as_datasets(data)
-    ]
+    how, fixed = SplitOptions.parse(split_options, "split"), None
+    if suite is None:
+        preset, names = preset or "small", protocol_names("acd" if protocols is None else protocols)
+        datasets = [
+            (d, [dataset_splits(d, p, how, max_splits) for p in names]) for d in as_datasets(data)
+        ]
+    else:
+        fixed = Suite.find(suite)
+        given = {"protocol": protocols, "preset": preset, "max_splits": max_splits}
+        datasets = suite_splits(fixed, data, given | split_options)
+        preset = fixed.about.preset
 
     labels, options, swept = sweep_rows(labels, sweep or {}, preset, options)
+    config, repeats, stored = Config.load(preset, options), range(seed, seed + seeds), {}
+    if fixed:
+        config, taken = fixed.config(options), [*labels, *imports, *folder.labels(joined=False)]
+        stored = joined_rows(fixed.baselines(), taken, {0, *repeats}, "stored")
     if baseline is not None:
-        baseline = match_name("baseline", baseline, [*labels, *imports, *folder.labels()])
-    config, repeats = Config.load(preset, options), range(seed, seed + seeds)
+        baseline = match_name("baseline", baseline, [*labels, *imports, *stored, *folder.labels()])
     plan = Plan(
         config,
         labels,
         imports,
         repeats,
-        folder.revisions(),
+        folder.revisions() | (fixed.about.revisions if fixed else {}),
         added_scorers=distinct(scorers),
         other_judges={label: str(source) for label, source in (other_judges or {}).items()},
         reader=None if reader is None else str(reader),
         swept=swept,
         per_split=[SplitSettings.parse(one, "split_settings") for one in split_settings],
+        joined=stored,
     )
     for dataset, split_sets in datasets:
-        plan.add(dataset, split_sets, None if judge is None else Path(judge).resolve())
+        plan.add(dataset, split_sets, judge)
+    if not plan.trials:
+        raise MctgError("This suite has no baselines for that data. Name a method with --method.")
     targets = _share([job for trial in plan.trials for job in trial.targets], shard)
     jobs = in_order(targets)
     pending = in_order(targets, done=[job.name for job in jobs if folder.is_done(job.name)])
     manifest = {"preset": preset, **plan.to_json()}
+    if fixed:
+        manifest = as_suite(manifest, fixed, plan, judge)
     waiting = {job.name for job in pending}
-    listed = [{"job": j.name, "label": repr(j), "done": j.name not in waiting} for j in jobs]
+    shown = [{"job": j.name, "label": repr(j), "done": j.name not in waiting} for j in jobs]
     ran, failed, chatting = 0, 0, [job for job in pending if job.chats]
     if folder.caps != Caps() and not any(job.chats for job in jobs):
         raise MctgError(
@@ -139,7 +161,7 @@ def bench(
         if baseline not in (None, *folder.labels()):
             log.warning(f"The baseline {baseline} cannot be compared with these rows. Run it too.")
             baseline = None
-        report(folder.path, baseline=baseline)
+        write_page(folder, baseline)
         if baseline not in (None, *manifest["methods"]):
             manifest = only_methods(folder.manifest(), [str(baseline), *manifest["methods"]])
     reused = len(jobs) - (len(pending) if dry_run else ran + failed)
@@ -147,7 +169,7 @@ def bench(
     results = replace(Results.read(folder, manifest), jobs=counts, baseline=baseline)
     if not dry_run:
         return results
-    return replace(results, plan=listed, estimate=_total([j.estimate(device) for j in chatting]))
+    return replace(results, plan=shown, estimate=_total([j.estimate(device) for j in chatting]))
 
 
 @contextmanager
@@ -199,11 +221,10 @@ def protocol_names(protocols: str | Sequence[str]) -> list[str]:
 
 
 def as_datasets(data: Any) -> list[Dataset]:
-    several = isinstance(data, list | tuple) and not any(isinstance(d, Mapping) for d in data)
-    datasets = [as_dataset(one) for one in (data if several else [data])]
+    datasets = [as_dataset(one) for one in listed(data)]
     names = [dataset.name for dataset in datasets]
     if not names or len(set(names)) < len(names):
-        raise MctgError("Give one or more data sets, with file or folder names that differ.")
+        raise MctgError("Give a --suite, or one or more data sets whose names differ.")
     return datasets
 
 

@@ -3,7 +3,6 @@
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +10,14 @@ import tomlkit
 from pydantic import Field
 from pydantic_core import to_jsonable_python
 
+from mctg.benchmark.data_entry import DataEntry
 from mctg.core import plugins
 from mctg.core.config import Config, Overrides, merge_overrides
 from mctg.core.errors import MctgError
 from mctg.core.hashing import digest
 from mctg.core.progress import log
-from mctg.core.settings import Settings
 from mctg.core.storage import PathLike, json_lines, write_text
-from mctg.data.dataset import Dataset, load
+from mctg.data.dataset import Dataset
 from mctg.data.formats.source import read_bytes
 from mctg.methods.recipe import Recipe
 from mctg.methods.registry import MethodRef
@@ -27,21 +26,9 @@ from mctg.protocols.builders import SplitOptions
 _STAMP = "# Written by mctg tune, which replaces it only while it is unedited: "
 
 
-class _DataEntry(Settings):
-    path: str
-    text: str | None = None
-    aspects: list[str] = Field(default_factory=list)
-    group: str | None = None
-    describe: dict[str, dict[str, str]] | None = None
-    sheet: str | None = None
-    encoding: str | None = None
-    delimiter: str | None = None
-    header: int | None = None
-    missing: list[str] | None = None
-
-
 class _ConfigFile(SplitOptions):
-    data: list[str | dict[str, Any]]
+    data: list[str | dict[str, Any]] = Field(default_factory=list)
+    suite: str | None = None
     methods: list[str] = Field(default_factory=list)
     protocols: list[str] | None = None
     out: str | None = None
@@ -70,10 +57,12 @@ def read_config(path: PathLike) -> dict[str, Any]:
     except ValueError as error:
         raise MctgError(f"{path} is not valid TOML: {error}. Mend it.") from error
     config = _ConfigFile.parse(values, "config").model_dump(exclude_unset=True)
-    entries = [
-        _DataEntry.parse({"path": d} if isinstance(d, str) else d, "data") for d in config["data"]
-    ]
-    return config | {"data": [load(e.path, **e.model_dump(exclude={"path"})) for e in entries]}
+    if "suite" in config:  # Its data are the names of some of the suite's.
+        return config
+    if "data" not in config:
+        raise MctgError(f"{path} has neither `data` nor a `suite`. Give it one of them.")
+    listed = ({"path": entry} if isinstance(entry, str) else entry for entry in config["data"])
+    return config | {"data": [DataEntry.parse(entry, "data").load() for entry in listed]}
 
 
 def config_text(arguments: Mapping[str, Any], folder: Path) -> str:
@@ -100,27 +89,13 @@ def write_config(path: Path, text: str, datasets: Sequence[Dataset]) -> None:
     """Write what `config_text` gave, and beside it any table that is only in memory."""
     check_replaceable(path)
     for dataset in datasets:
-        if _in_memory(dataset):
+        if not dataset.arguments():
             write_text(Path(_entry(dataset, path.parent)["path"]), json_lines(_records(dataset)))
     write_text(path, f"{_STAMP}{digest(text)}\n{text}")
 
 
 def _entry(dataset: Dataset, folder: Path) -> dict[str, Any]:
-    columns = dataset.columns
-    entry = {
-        "path": dataset.path or "sample",
-        "text": columns.text,
-        "aspects": columns.aspects,
-        "group": columns.group,
-        "describe": dataset.grid.descriptions or None,
-    }
-    if _in_memory(dataset):
-        return _given(entry | {"path": folder / f"{dataset.name}.jsonl"})
-    return _given(entry | asdict(dataset.file_options))
-
-
-def _in_memory(dataset: Dataset) -> bool:
-    return dataset.path is None and dataset.name != "sample"
+    return dataset.arguments() or {"path": folder / f"{dataset.name}.jsonl", **dataset.roles()}
 
 
 def _records(dataset: Dataset) -> list[dict[str, Any]]:

@@ -57,8 +57,8 @@ class ImportedRow:
         texts, attributes = read_beside(path, split.grid, dataset.file_options)
         self._check_new(path, texts)
         given = [(split.grid.combination(asked), text) for asked, text in zip(attributes, texts)]
-        whole = _sampled(given, wanted)
-        unranked = _shortfall(path, whole, wanted)
+        whole = sampled(given, wanted)
+        unranked = shortfall(path, whole, wanted)
         rows = cut_to(against.max_tokens, self.tokenizer, whole)
         hidden = [*against.withheld.texts, *against.real.texts]
         copies = (find_copies((text for _, text in some), hidden) for some in (whole, rows))
@@ -86,7 +86,7 @@ class ImportedRow:
         self._read.append((path, texts))
 
 
-def _sampled(rows: Rows, wanted: Mapping[Combination, int]) -> Rows:
+def sampled(rows: Rows, wanted: Mapping[Combination, int]) -> Rows:
     """A draw, since a file may be sorted with its best texts first."""
     cells = defaultdict(list)
     for place in sorted(range(len(rows)), key=digest):
@@ -94,7 +94,7 @@ def _sampled(rows: Rows, wanted: Mapping[Combination, int]) -> Rows:
     return [rows[place] for place in sorted(p for c, n in wanted.items() for p in cells[c][:n])]
 
 
-def _shortfall(path: str, rows: Rows, wanted: Mapping[Combination, int]) -> str:
+def shortfall(path: str, rows: Rows, wanted: Mapping[Combination, int]) -> str:
     """Fewer texts have fewer duplicates, so they are not comparable. They can still be shown, if
     every combination that is short has equally many."""
     counts = Counter(combination for combination, _ in rows)

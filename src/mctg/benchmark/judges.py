@@ -9,6 +9,7 @@ from mctg.core.errors import MctgError
 from mctg.core.settings import JudgeSettings
 from mctg.core.storage import MANIFEST
 from mctg.data.dataset import Dataset
+from mctg.data.named.catalogue import judge_path
 from mctg.lm.models import ModelRef
 from mctg.scoring.jobs import MeasureJudge, TrainJudge
 from mctg.scoring.judge import JudgeFolder, divide_for_judge, text_mark
@@ -44,7 +45,7 @@ def other_judge(
     dataset: Dataset, label: str, source: str, config: Config, resolve: Callable[[str], ModelRef]
 ) -> PlannedJudge:
     """`source` is a saved judge, or a pretrained encoder to train as the main judge is."""
-    path = _folder_for(dataset, Path(source).resolve())
+    path = _folder_for(dataset, judge_path(source, [dataset.name]))
     if path.is_dir() and ((path / MANIFEST).exists() or find_grid(path)):
         if stray := config.section(label):
             raise MctgError(f"{label} is a saved judge, so {label}.{min(stray)} has no effect.")

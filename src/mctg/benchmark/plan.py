@@ -1,13 +1,15 @@
 """Turn data sets, methods and protocols into jobs, refusing a bad plan before any of it runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from mctg.benchmark.imported import ImportedRow
+from mctg.benchmark.joined import JoinedRow
 from mctg.benchmark.judges import PlannedJudge, new_judge, other_judge, saved_judge
 from mctg.benchmark.variants import SplitSettings, Swept
+from mctg.bundles.file import PERPLEXITY
 from mctg.core.config import Config
 from mctg.core.errors import MctgError
 from mctg.core.grid import Combination, Grid
@@ -15,9 +17,11 @@ from mctg.core.hashing import digest
 from mctg.core.jobs import Job, in_order
 from mctg.core.migrations import naming_values
 from mctg.core.run_folder import READER
-from mctg.core.settings import MethodSettings
+from mctg.core.settings import GenerationSettings, MethodSettings
+from mctg.core.storage import PathLike
 from mctg.data.corpus import Corpus
 from mctg.data.dataset import Dataset
+from mctg.data.named.catalogue import judge_path
 from mctg.lm.models import ModelRef
 from mctg.methods.jobs import Generate, Train
 from mctg.methods.recipe import Recipe, recipes
@@ -36,8 +40,9 @@ from mctg.protocols.split import Split
 from mctg.scoring.contract import Reference
 from mctg.scoring.jobs import ApplyJudge, ApplyScorer, MeasureJudge, Score
 from mctg.scoring.judge import text_mark
+from mctg.scoring.natural.states import SENSE_MODEL
 from mctg.scoring.perplexity import perplexity_identity
-from mctg.scoring.registry import scorer_recipes, server_named
+from mctg.scoring.registry import DEFAULTS, scorer_recipes, server_named
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,8 @@ class _PlannedTexts:
     """A text that repeats one of these is a copy."""
     warnings: Sequence[str] = ()
     about: Mapping[str, Any] = field(default_factory=dict)
+    known: Mapping[str, Job] = field(default_factory=dict)
+    """Scores that need not be computed again, by their basis."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,8 @@ class Trial:
     warnings: Sequence[str]
     """Shown before the run as well as after it."""
     about: Mapping[str, Any]
-    """A plug-in's `code`, or why imported texts are `unranked`."""
+    """A plug-in's `code`, why texts from elsewhere are `unranked`, and under `bases` a name for all
+    that each scorer's values depend on, apart from the texts."""
 
     @property
     def targets(self) -> list[Job]:
@@ -96,6 +104,12 @@ class Plan:
     swept: Mapping[str, Swept] = field(default_factory=dict)
     """Those of the labels that a sweep made."""
     per_split: Sequence[SplitSettings] = ()
+    joined: Mapping[str, JoinedRow] = field(default_factory=dict)
+    reuse: bool = True
+    """Whether joined rows keep those of their scores that still hold."""
+    lent: Mapping[str, str] = field(default_factory=dict)
+    """The bases of scorers that do not run here, whose stored scores joined rows may bring."""
+    setups: dict[str, Any] = field(default_factory=dict)
     trials: list[Trial] = field(default_factory=list)
     datasets: dict[str, Any] = field(default_factory=dict)
 
@@ -111,19 +125,22 @@ class Plan:
         for recipe in self.recipes.values():
             for ref in recipe.models.values():
                 self._pin(ref)
+        if any(r.settings.get("sense_model") == SENSE_MODEL.name for r in self.scorers.values()):
+            self._pin(SENSE_MODEL)
         self.perplexity_model = self._resolve(self.config.perplexity.model)
         self._imported = {
             label: ImportedRow(label, pattern, self._tokenizer(label))
             for label, pattern in self.imports.items()
         }
 
-    def add(self, dataset: Dataset, split_sets: Sequence[SplitSet], given: Path | None) -> None:
+    def add(self, dataset: Dataset, split_sets: Sequence[SplitSet], given: PathLike | None) -> None:
         """Add a trial for each split, seed and method. `given` is a saved judge to use."""
         settings, corpus = self.config.judge, dataset.generator_text
         if given is None:
             main = new_judge(dataset, settings, self._resolve(settings.model))
         else:
-            main = saved_judge(dataset, given)
+            main = saved_judge(dataset, path := judge_path(given, [dataset.name]))
+            given = path if Path(given).exists() else given
         others = {
             label: other_judge(dataset, label, source, self.config, self._resolve)
             for label, source in self.other_judges.items()
@@ -150,23 +167,30 @@ class Plan:
             "judge_texts": len(dataset.judge_text),
             "judge_job": judge.name,
         }
+        self.setups[dataset.name] = {
+            "data": dataset.arguments() or dataset.roles(),
+            "judge": given and str(given),
+            "options": self._scoring_options(),
+        }
         real, pool = dataset.judge_text.real, pool.real
         for split_set in split_sets:
-            notes = [
-                f"{dataset.name}: {n}" for n in (f"{split_set.summary()} ran.", *split_set.notes)
-            ]
+            ran = [f"{split_set.summary()} ran.", *split_set.notes] if split_set.origin else []
+            notes = [f"{dataset.name}: {note}" for note in ran]
             for split in split_set.splits:
                 rows = real, corpus.only(split.seen), corpus.only(split.unseen).real
                 length = self.config.generation().max_tokens
                 against = Reference(*rows, encoder, self.perplexity_model, length)
                 shared = [f"{dataset.name}: {warning}"] if (warning := split_warning(split)) else []
-                for label in [*self.labels, *self.imports]:
-                    for seed in self.seeds:
-                        made = self._texts(dataset, label, split, seed, against, pool)
-                        scoring = self._scoring(main, others, against, made, split)
-                        warnings: Sequence[str] = [*leaks, *shared, *made.warnings]
-                        said = notes, warnings, made.about
-                        self.trials.append(Trial(dataset.name, label, split, seed, *scoring, *said))
+                own = [
+                    (label, seed, self._texts(dataset, label, split, seed, against, pool))
+                    for label in [*self.labels, *self.imports]
+                    for seed in self.seeds
+                ]
+                for label, seed, made in [*own, *self._joined_texts(dataset, split, against)]:
+                    score, scorers, bases = self._scoring(main, others, against, made, split)
+                    warnings: Sequence[str] = [*leaks, *shared, *made.warnings]
+                    rest = score, scorers, notes, warnings, {**made.about, "bases": bases}
+                    self.trials.append(Trial(dataset.name, label, split, seed, *rest))
 
     def check(self, pending: Sequence[Job], device: str) -> None:
         """Load each model, and build each method and scorer, that `pending` jobs will need."""
@@ -189,6 +213,9 @@ class Plan:
             if label in self.swept:
                 methods[label]["sweep"] = asdict(self.swept[label])
         methods |= {label: {"method": "imported texts"} for label in self.imports}
+        methods |= {label: dict(row.about) for label, row in self.joined.items()}
+        present = {trial.method for trial in self.trials}
+        methods = {label: about for label, about in methods.items() if label in present}
         scoring = {
             "perplexity_model": perplexity_identity(self.perplexity_model),
             "perplexity_shown": self.config.perplexity.shown,
@@ -210,7 +237,12 @@ class Plan:
             key = digest(source, self.config.section(label))
             scorers.setdefault(label, {"scorer": "judge", "key": key})
         cells = [trial.to_json() for trial in self.trials]
-        tables = {"datasets": self.datasets, "methods": methods, "cells": cells}
+        tables = {
+            "datasets": self.datasets,
+            "setups": self.setups,
+            "methods": methods,
+            "cells": cells,
+        }
         return {"scoring": scoring, "scorers": scorers, "revisions": self.pins, **tables}
 
     def _probe_model(self, judge: Job) -> ModelRef | None:
@@ -234,15 +266,44 @@ class Plan:
         against: Reference,
         made: _PlannedTexts,
         split: Split,
-    ) -> tuple[Score, dict[str, Job]]:
-        texts = made.job
-        scorers: dict[str, Job] = {
+    ) -> tuple[Score, dict[str, Job], dict[str, str]]:
+        texts, known = made.job, made.known
+        score = Score.of(judge.job, replace(against, seen=made.originals), texts, split)
+        applied = {
             name: ApplyScorer.of(name, recipe, against, texts, split)
             for name, recipe in self.scorers.items()
         }
+        bases = {k: job.scorer.name for k, job in {**applied, PERPLEXITY: score.perplexity}.items()}
+        scorers = {k: known[b] for k, b in self.lent.items() if b in known and k not in bases}
+        scorers |= {name: known.get(bases[name], job) for name, job in applied.items()}
         for name, other in others.items():
             scorers[name] = ApplyJudge(f"{texts.label}: {name}", other.job, texts, split)
-        return Score.of(judge.job, replace(against, seen=made.originals), texts, split), scorers
+        return replace(score, stored_perplexity=known.get(bases[PERPLEXITY])), scorers, bases
+
+    def _scoring_options(self) -> dict[str, Any]:
+        """All the settings with which more texts could be scored alike."""
+        models = {"judge": self.config.judge, "perplexity": self.config.perplexity}
+        typed = {**models, "generation": self.config.generation()}
+        options = {name: settings.model_dump(mode="json") for name, settings in typed.items()}
+        for name in models:
+            if Path(model := options[name]["model"]).expanduser().is_dir():
+                options[name]["model"] = str(Path(model).expanduser().resolve())
+        off = {"enabled": False}
+        return options | {
+            n: self.scorers[n].settings if n in self.scorers else off for n in DEFAULTS
+        }
+
+    def _joined_texts(
+        self, dataset: Dataset, split: Split, against: Reference
+    ) -> Iterator[tuple[str, int, _PlannedTexts]]:
+        generation = self.config.generation()
+        for label, row in self.joined.items():
+            for found in row.on(dataset, split, _wanted(split, generation), against, generation):
+                title = f"{dataset.name}, {label} on {split.name}"
+                job = ImportTexts(title, split.grid, found.rows, found.record)
+                seen = against.seen.take([]) if row.about["method"] == KEYWORDS else against.seen
+                about, known = {"unranked": found.unranked}, found.known if self.reuse else {}
+                yield label, found.seed, _PlannedTexts(job, seen, (), about, known)
 
     def _reader_settings(self, source: str) -> dict[str, str]:
         if server := server_named(source):
@@ -292,9 +353,7 @@ class Plan:
             warnings = [f"{where}: {warning}" for warning in recipe.warnings(split.seen)]
             return _PlannedTexts(job, seen, warnings, {"code": recipe.method.code})
         generation = self.config.generation()
-        wanted: dict[Combination, int] = {
-            c: n * len(generation.openings) for c, n in samples_for(split, generation).items()
-        }
+        wanted = _wanted(split, generation)
         if label in self._imported:
             found = self._imported[label].trial(dataset, split, seed, wanted, against)
             if found.copied:
@@ -309,6 +368,10 @@ class Plan:
         return _PlannedTexts(
             DrawRealTexts(title, label, pool, split, wanted, *length, seed), nothing
         )
+
+
+def _wanted(split: Split, generation: GenerationSettings) -> dict[Combination, int]:
+    return {c: n * len(generation.openings) for c, n in samples_for(split, generation).items()}
 
 
 def _subject(job: Job, method: str) -> tuple[type, str]:

@@ -24,6 +24,7 @@ from mctg.core.errors import MctgError, require_at_least
 from mctg.core.progress import log
 from mctg.core.run_folder import READER
 from mctg.core.storage import PathLike, check_new_folder
+from mctg.data.named.catalogue import PAPER, named
 from mctg.protocols.api import dataset_splits
 from mctg.protocols.builders import SplitOptions
 from mctg.reporting.results import Results
@@ -97,7 +98,9 @@ def tune(
     if not (folder / RUN).is_dir() and not (folder / SPLIT_RUNS).is_dir():
         check_new_folder(folder)
     check_replaceable(folder / CONFIG)
-    if judge is not None and not Path(judge).is_dir():
+    if more.pop("suite", None):
+        raise MctgError("`tune` takes data sets, and not a suite. Name those of the suite.")
+    if judge is not None and not (Path(judge).is_dir() or judge == PAPER or named(judge)):
         raise MctgError(f"{judge} is not a judge's folder. Check the path, or leave --judge out.")
     if more.pop("sweep", None) or more.pop("split_settings", None):
         raise MctgError("`tune` chooses the settings itself. Give their values with --try alone.")
@@ -129,7 +132,7 @@ def tune(
         "max_splits": scope.max_splits,
         **how.model_dump(exclude_defaults=True),
         **shared,
-        "judge": judge and Path(judge).resolve(),
+        "judge": judge and anchored_judges({"": judge})[""],
         "out": folder / "bench",
         "texts": {label: Path(file).absolute() for label, file in (texts or {}).items()} or None,
         "other_judges": anchored_judges(other_judges or {}) or None,

@@ -18,6 +18,7 @@ from mctg.cli.options import (
     MaxTotalTokens,
     SettingFlags,
     SplitFlags,
+    SuiteName,
     pairs,
     parse_options,
 )
@@ -49,7 +50,9 @@ class PlanFlags:
     max_splits: Annotated[int | None, Option(help="Run only each protocol's first N.")] = None
     seed: Annotated[int | None, Option(help="The first training seed (0).")] = None
     seeds: Annotated[int | None, Option(help="Repeat training with N seeds (1).")] = None
-    judge: Annotated[Path | None, Option(help="A saved judge, or the paper's classifiers.")] = None
+    judge: Annotated[str | None, Option(help="A saved judge, or paper for the authors' own.")] = (
+        None
+    )
     texts: Annotated[
         list[str] | None, Option(metavar="LABEL=FILE", help="A row of another tool's texts.")
     ] = None
@@ -80,6 +83,7 @@ class PlanFlags:
         reading: DataFlags,
         splitting: SplitFlags,
         tuning: SettingFlags,
+        suite: str | None = None,
     ) -> dict[str, Any]:
         """The arguments of `mctg.bench`: the flags, over those of any config file."""
         if any(name.endswith(".toml") for name in data):
@@ -89,12 +93,17 @@ class PlanFlags:
 
             arguments = mctg.read_config(data[0])
             arguments["options"] = config_options(arguments, methods, tuning.overrides())
+        elif suite:
+            if reading != DataFlags():
+                raise MctgError("A suite names its own data and columns. Leave those flags out.")
+            arguments = {"data": data}
         else:
             arguments = {"data": [reading.load(name) for name in data]}
         flags = {
             "methods": methods or None,
             "protocols": self.protocol or None,
             "out": out,
+            "suite": suite,
             "preset": self.preset,
             "max_splits": self.max_splits,
             "seed": self.seed,
@@ -128,8 +137,9 @@ class ScaleFlags:
 
 
 def bench(
-    data: Annotated[list[str], Argument(help="Data sets, or one CONFIG.toml.")],
+    data: Annotated[list[str] | None, Argument(help="Data sets, or one CONFIG.toml.")] = None,
     *,
+    suite: SuiteName = None,
     method: Annotated[
         list[str] | None, Option(help="A method or reference row. Repeatable.")
     ] = None,
@@ -147,7 +157,7 @@ def bench(
     tuning: SettingFlags,
 ) -> None:
     """Compare methods on seen and unseen combinations. The same command resumes."""
-    arguments = planning.arguments(data, method, out, reading, splitting, tuning)
+    arguments = planning.arguments(data or [], method, out, reading, splitting, tuning, suite)
     if "out" not in arguments:
         raise MctgError("Name the run folder with --out.")
     if sweep:

@@ -1,4 +1,4 @@
-"""The commands `inspect` and `split`."""
+"""The commands `data`, `inspect` and `split`."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,10 +9,22 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import mctg
-from mctg.cli.options import Data, DataFlags, Json, Options, Overwrite, SplitFlags, parse_options
+from mctg.cli.options import (
+    Data,
+    DataFlags,
+    Json,
+    Options,
+    Overwrite,
+    SplitFlags,
+    SuiteName,
+    parse_options,
+)
 from mctg.cli.output import cell_name, print_json, print_table, say
 from mctg.core.config import merge_overrides
 from mctg.core.errors import MctgError
+from mctg.core.grid import match_name
+from mctg.data.named.catalogue import catalogue
+from mctg.data.named.download import cache_folder
 from mctg.reporting.table import ReportTable
 
 _LISTED = 12
@@ -21,6 +33,29 @@ _MOST_ACROSS = 12
 
 _LISTED_CELLS = 8
 _RANKED = ("acd", "few-shot")  # The other protocols do not seek a divergence.
+
+
+def data(
+    names: Annotated[list[str] | None, Argument(help="Fetch and build these now.")] = None,
+    *,
+    as_json: Json = False,
+) -> None:
+    """List the data sets that can be named, with their aspects, sizes, credits and terms."""
+    chosen = [match_name("data set", name, catalogue()) for name in names or ()]
+    folders = {name: str(catalogue()[name].folder()) for name in chosen}
+    found = [one for one in mctg.list_data() if one["name"] in (chosen or [one["name"]])]
+    if as_json:
+        print_json({"data": found, "folders": folders})
+        return
+    for one in found:
+        aspects = ", ".join(f"{aspect} ({count})" for aspect, count in one["aspects"].items())
+        judged = f", and {one['judge_rows']:,} for the judge" if "judge_rows" in one else ""
+        say(f"{one['name']}\n  {one['summary']}\n  Aspects: {aspects}")
+        say(f"  Rows: {one['rows']:,}{judged}\n  Credit: {one['credit']}. Terms: {one['terms']}.\n")
+    for name, folder in folders.items():
+        say(f"{name} is in {folder}.")
+    if not folders:
+        say(f"Each is fetched from its source when first named, and kept in {cache_folder()}.")
 
 
 def inspect(
@@ -108,6 +143,7 @@ def split(
         str | None, Argument(help="A data set, or a run's CONFIG.toml; or give --shape.")
     ] = None,
     *,
+    suite: SuiteName = None,
     shape: Annotated[str | None, Option(help="A full grid, such as 2x2x5x2.")] = None,
     protocol: Annotated[
         str | None, Option(help="original, hold-out, acd (the default) or few-shot.")
@@ -126,7 +162,14 @@ def split(
     splitting: SplitFlags,
 ) -> None:
     """Divide combinations into seen and unseen: up to 5,000, or 1,500 for the ACD search."""
-    if data and data.endswith(".toml"):
+    if suite:
+        fixing = protocol, count, seed, preset, shape, *splitting.given().values()
+        if not data or reading != DataFlags() or any(flag is not None for flag in fixing):
+            raise MctgError(
+                "A suite fixes its splits. Name one of its data sets, and nothing else."
+            )
+        run = _of_suite(suite, data, export is not None)
+    elif data and data.endswith(".toml"):
         run = _of_config(data, protocol)
     else:
         run = {"data": None if data is None else reading.load(data)}
@@ -146,9 +189,19 @@ def split(
             say(f"  {len(combinations)} {side}: {names}{more}")
 
 
+def _of_suite(name: str, data: str, exports: bool) -> dict[str, Any]:
+    from mctg.suites.suite import Suite
+
+    suite = Suite.find(name)
+    [(dataset, protocol)], generation = suite.parts([data]), suite.config().section("generation")
+    options = {"generation": generation} if exports else {}
+    return {"data": dataset, "protocol": protocol, "options": options}
+
+
 def _of_config(path: str, protocol: str | None) -> dict[str, Any]:
     """The arguments of `mctg.splits` that give a run's splits and requests."""
-    config = mctg.read_config(path)
+    if "suite" in (config := mctg.read_config(path)):
+        raise MctgError(f"{path} runs a suite. Name one of its data sets, with --suite.")
     protocols = [protocol] if protocol else config.get("protocols") or ["acd"]
     if len(config["data"]) > 1 or len(protocols) > 1:
         raise MctgError(

@@ -17,9 +17,10 @@ from mctg.core.progress import log, stderr
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (
-    *(benchmark.demo, data.inspect, data.split, methods.methods, methods.train, methods.generate),
+    *(benchmark.demo, data.data, data.inspect, data.split),
+    *(methods.methods, methods.train, methods.generate),
     *(scoring.judge, scoring.score, benchmark.bench, benchmark.tune, reporting.report),
-    *(reporting.rate, filling.fill, filling.review, methods.serve),
+    *(reporting.verify, reporting.rate, filling.fill, filling.review, methods.serve),
 ):
     app.command()(with_groups(command))
 

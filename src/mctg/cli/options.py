@@ -14,7 +14,10 @@ import mctg
 from mctg.core.errors import MctgError
 
 Data = Annotated[
-    str, Argument(help="A table file, a folder or zip in the paper's layout, or 'sample'.")
+    str, Argument(help="A table file, a folder or zip in the paper's layout, or a data set's name.")
+]
+SuiteName = Annotated[
+    str | None, Option(help="A fixed benchmark with stored baselines: core, or a file.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]

@@ -1,20 +1,43 @@
-"""The commands `report` and `rate`."""
+"""The commands `report`, `verify` and `rate`."""
 
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import mctg
-from mctg.cli.options import Baseline, FileFlags, Json, Overwrite
+from mctg.cli.options import Baseline, Device, FileFlags, Json, Options, Overwrite, SettingFlags
 from mctg.cli.output import print_json, print_table, say
 from mctg.core.progress import log
+from mctg.reporting.table import ReportTable, number
+
+
+def _local(help: str) -> Any:
+    return Option(help=help, rich_help_panel="Scoring again")
+
+
+@dataclass(frozen=True)
+class LocalFlags:
+    """What a run or a bundle had in local files."""
+
+    data: Annotated[list[str] | None, _local("Your copy of its table. Repeatable.")] = None
+    judge_model: Annotated[str | None, _local("Your copy of its judge's encoder.")] = None
+    perplexity_model: Annotated[str | None, _local("Your copy of its perplexity model.")] = None
+    option: Options = None
+    device: Device = "auto"
+
+    def arguments(self) -> dict[str, Any]:
+        models = self.judge_model, self.perplexity_model
+        options = SettingFlags(None, None, *models, self.option).overrides()
+        return {"data": self.data, "options": options, "device": self.device}
 
 
 def report(
-    run: Annotated[Path, Argument(help="A run folder.")],
+    runs: Annotated[
+        list[Path], Argument(help="Run folders and bundles. The first run's judge scores them all.")
+    ],
     *,
     format: Annotated[
         str | None,
@@ -34,12 +57,16 @@ def report(
     plots: Annotated[
         Path | None, Option(metavar="DIR", help="Write every plot here, as PDF and SVG.")
     ] = None,
+    bundle: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the run's rows as one portable zip.")
+    ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
+    local: LocalFlags,
 ) -> None:
-    """Render a run folder as a page, as tables or as plots."""
+    """Render runs and bundles as a page, as tables or as plots, or write a bundle."""
     report = mctg.report(
-        run,
+        runs,
         format,
         out=out,
         overwrite=overwrite,
@@ -47,16 +74,53 @@ def report(
         baseline=baseline,
         intervals=intervals,
         plots=plots,
+        bundle=bundle,
+        **local.arguments(),
     )
-    for plot in report.plots:
-        log.info(f"Wrote {plot}.")
-    if report.path:
-        log.info(f"Wrote {report.path}.")
+    for path in filter(None, (*report.plots, report.path, report.bundle)):
+        log.info(f"Wrote {path}.")
     if as_json:
         written = {"out": report.path and str(report.path), "plots": list(map(str, report.plots))}
+        written |= {"bundle": str(report.bundle)} if report.bundle else {}
         print_json({**written, **report.results.to_json()})
-    elif not report.path:
+    elif not report.path and (format or not bundle):
         sys.stdout.buffer.write(report.text.encode())
+
+
+def verify(
+    bundle: Annotated[Path, Argument(help="A file from `report --bundle`.")],
+    *,
+    tolerance: Annotated[
+        float, Option(help="How far a share may be off; for perplexity, as a part of it.")
+    ] = 0.03,
+    judge: Annotated[str | None, _local("Your copy of its saved judge.")] = None,
+    as_json: Json = False,
+    local: LocalFlags,
+) -> None:
+    """Score a bundle again, and say whether its figures hold. The exit status is 1 if not."""
+    found = mctg.verify(bundle, tolerance=tolerance, judge=judge, **local.arguments())
+    if as_json:
+        print_json(asdict(found))
+    else:
+        names = ["dataset", "method", "protocol", "side", "measure"]
+        rows = [
+            [
+                *(one[name] for name in names),
+                *(number(one[name], 3) for name in ("stated", "found")),
+                "" if one["holds"] else "differs",
+            ]
+            for one in found.figures
+        ]
+        header = [*map(str.capitalize, names), "Stated", "Found", ""]
+        print_table(ReportTable(bundle.name, header, rows, len(names), " ".join(found.notes)))
+        off = sum(not one["holds"] for one in found.figures)
+        within = f"within {tolerance:g}, or {tolerance:.0%} of a perplexity"
+        if found.holds:
+            say(f"\nThe bundle holds: all {len(rows)} figures are {within}.")
+        else:
+            say(f"\nThe bundle does not hold. Of {len(rows)} figures, {off} are not {within}.")
+    if not found.holds:
+        raise Exit(1)
 
 
 def _export(help: str, *names: str, **more: Any) -> Any:

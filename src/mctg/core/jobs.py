@@ -5,7 +5,7 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -86,6 +86,23 @@ class Job(ABC):
 
     def __repr__(self) -> str:
         return f"{self.kind} {self.label}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StoredFiles(Job):
+    """What a job gave elsewhere."""
+
+    kind, holds_models = "score", False
+    files: Mapping[str, str]
+    result: Mapping[str, Any] = field(default_factory=dict)
+
+    def identity(self) -> list[object]:
+        return ["stored", self.files, self.result]
+
+    def run(self, place: Workspace) -> dict[str, Any]:
+        for name, text in self.files.items():
+            write_text(place.out / name, text)
+        return dict(self.result)
 
 
 def in_order(targets: Iterable[Job], done: Iterable[str] = ()) -> list[Job]:

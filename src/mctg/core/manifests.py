@@ -2,7 +2,7 @@
 against a tool that reorders its keys."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -158,8 +158,20 @@ class _StoredCell(Stored):
     job: str
     scorers: dict[str, str]
     code: dict[str, str] = {}
+    bases: dict[str, str] = {}
     unranked: str = ""
     notes: list[str]
+
+
+class _StoredSetup(Stored):
+    data: _Object
+    judge: str | None
+    options: dict[str, _Object]
+
+
+class _StoredSuite(Stored):
+    name: str
+    version: int
 
 
 class _StoredRun(_OrderedManifest):
@@ -171,7 +183,9 @@ class _StoredRun(_OrderedManifest):
     methods: dict[str, _StoredMethod]
     scorers: dict[str, _Object]
     revisions: dict[str, str]
-    cells: list[_StoredCell]
+    setups: dict[str, _StoredSetup] = {}
+    suite: _StoredSuite | None = None
+    cells: Sequence[_StoredCell]
 
     @model_validator(mode="after")
     def _cells_fit(self) -> "_StoredRun":
@@ -184,6 +198,20 @@ class _StoredRun(_OrderedManifest):
                 if named.keys() != aspects.keys() or any(named[a] not in aspects[a] for a in named):
                     raise ValueError(f"the field cells.{number}.split does not fit the aspects")
         return self
+
+
+class _StoredOutcome(_StoredJobResult):
+    judge: _StoredJudgeResult
+
+
+class _StoredTrial(_StoredCell):
+    record: _StoredOutcome
+    per_side: dict[str, dict[str, _Object]]
+
+
+class StoredBundle(_StoredRun):
+    versions: dict[str, str]
+    cells: Sequence[_StoredTrial] = Field(min_length=1)
 
 
 class _StoredItem(Stored, extra="forbid"):
@@ -214,6 +242,7 @@ MANIFESTS: dict[str, type[Manifest]] = {
     "judge": _StoredJudge,
     "job": _StoredJob,
     "run": _StoredRun,
+    "bundle": StoredBundle,
     "ratings": _StoredRatings,
 }
 
@@ -232,11 +261,15 @@ def first_fault(error: ValidationError) -> str:
 
 
 def write_manifest(folder: Path, kind: str, content: Mapping[str, Any]) -> None:
+    write_text(folder / MANIFEST, manifest_text(kind, content))
+
+
+def manifest_text(kind: str, content: Mapping[str, Any]) -> str:
     content = json.loads(json.dumps(content))
     if patterns := MANIFESTS[kind].ordered:
         ordered = (o for o in _objects(content) if any(fnmatchcase(o[0], p) for p in patterns))
         content = {**content, "key_order": {place: list(found) for place, found in ordered}}
-    write_stored(folder / MANIFEST, kind, content)
+    return _stamped(kind, content)
 
 
 def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
@@ -246,13 +279,20 @@ def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
 
 
 def write_stored(path: Path, kind: str, content: Mapping[str, Any]) -> None:
+    write_text(path, _stamped(kind, content))
+
+
+def _stamped(kind: str, content: Mapping[str, Any]) -> str:
     stamped = {"format_version": FORMAT_VERSION, "kind": kind, **content}
-    write_text(path, json.dumps(stamped, indent=1, ensure_ascii=False) + "\n")
+    return json.dumps(stamped, indent=1, ensure_ascii=False) + "\n"
 
 
-def read_stored(path: Path, kind: str, schema: type[BaseModel]) -> dict[str, Any]:
+def read_stored(
+    path: Path, kind: str, schema: type[BaseModel], packed: bytes | None = None
+) -> dict[str, Any]:
+    """`packed` is the JSON, where `path` is an archive that holds it."""
     try:
-        stored: dict[str, Any] = json.loads(path.read_bytes())
+        stored: dict[str, Any] = json.loads(path.read_bytes() if packed is None else packed)
         stamp = Stamp.model_validate(stored)
         if stamp.format_version > FORMAT_VERSION:
             raise MctgError(

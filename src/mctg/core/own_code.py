@@ -3,12 +3,15 @@
 import ast
 import importlib.util
 import inspect
+import platform
 import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from importlib.machinery import PathFinder
+from importlib.metadata import version
 from pathlib import Path
 
 from mctg.core.hashing import digest
@@ -25,6 +28,14 @@ _LIBRARIES = [
 ]
 _IMPORTED: list[Code] = []
 """What each plug-in's files held when this process imported them."""
+
+
+@cache
+def versions() -> dict[str, str]:
+    """Of what computes a result. `mctg_code` is a digest of mctg's own source."""
+    source = map(_digest, sorted(Path(__file__).parents[1].rglob("*.py"), key=Path.as_posix))
+    libraries = {name: version(name) for name in ("mctg", "torch", "transformers")}
+    return {"python": platform.python_version(), **libraries, "mctg_code": digest(list(source))}
 
 
 def code_of(kind: type) -> dict[str, str]:

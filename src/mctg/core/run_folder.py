@@ -86,8 +86,10 @@ class RunFolder(JobStore):
             cell["scorers"] = {label: jobs[label] for label in manifest["scorers"] if label in jobs}
         return manifest
 
-    def labels(self) -> list[str]:
-        return list(self.manifest()["methods"]) if (self.path / MANIFEST).exists() else []
+    def labels(self, joined: bool = True) -> list[str]:
+        """Without `joined`, rows that came from bundles are left out."""
+        rows = self.manifest()["methods"] if (self.path / MANIFEST).exists() else {}
+        return [label for label, about in rows.items() if joined or "bundle" not in about]
 
     def revisions(self) -> dict[str, str]:
         """The revision at which this run first used each hub model."""
@@ -113,9 +115,13 @@ class RunFolder(JobStore):
             read = (
                 {} if READER in plan["scorers"] else {c["job"]: c["scorers"] for c in old["cells"]}
             )
+            bases = {cell["job"]: cell.get("bases", {}) for cell in old["cells"]}
             for cell in plan["cells"]:  # A reading is paid for, so it stays without --reader.
                 if reading := read.get(cell["job"], {}).get(READER):
                     cell["scorers"][READER] = reading
+                    cell["bases"] |= {READER: bases[cell["job"]].get(READER, "")}
+            setups = old.get("setups", {}) | plan["setups"]
+            merged["setups"] = {name: setups[name] for name in merged["datasets"] if name in setups}
             merged["revisions"] = old["revisions"] | plan["revisions"]
             write_manifest(self.path, "run", {**plan, **merged, "cells": kept + plan["cells"]})
             plan["scorers"] |= {k: v for k, v in merged["scorers"].items() if k == READER}

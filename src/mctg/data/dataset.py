@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
@@ -19,17 +19,8 @@ from mctg.data.export import Export
 from mctg.data.formats.json import parse_lines
 from mctg.data.formats.source import FileOptions, Source
 from mctg.data.labels import doubtful_words, list_among, spellings
-from mctg.data.reader import (
-    COMPRESSIONS,
-    GENERATOR_FILE,
-    JUDGE_FILE,
-    SAMPLE,
-    SPLIT_FILE,
-    is_bundle,
-    parts_of,
-    read_part,
-    read_table,
-)
+from mctg.data.named.catalogue import GENERATOR_FILE, JUDGE_FILE, SPLIT_FILE, catalogue, named
+from mctg.data.reader import COMPRESSIONS, SAMPLE, is_layout, parts_of, read_part, read_table
 from mctg.data.table import Table
 
 JUDGE_SHARE = 0.4
@@ -51,6 +42,26 @@ class Dataset:
     """The notes that only the user can settle."""
     source: Any = field(default=None, repr=False, compare=False)
     file_options: FileOptions = field(default_factory=FileOptions, repr=False)
+
+    def arguments(self) -> dict[str, Any] | None:
+        """The `path` and the other arguments with which `load` gives it again, unless it is only in
+        memory. A named data set has its name for a path."""
+        if self.path is None and self.name != SAMPLE:
+            return None
+        public = catalogue().get(self.name)
+        by_name = self.path is None or (public is not None and public.path == self.path)
+        return {"path": self.name if by_name else str(self.path), **self.roles()} | {
+            name: value for name, value in asdict(self.file_options).items() if value is not None
+        }
+
+    def roles(self) -> dict[str, Any]:
+        roles = {
+            "text": self.columns.text,
+            "aspects": list(self.columns.aspects),
+            "group": self.columns.group,
+            "describe": self.grid.to_json()["descriptions"],
+        }
+        return {name: value for name, value in roles.items() if value}
 
     def export(self) -> Export:
         """The table's own rows, read again as they are."""
@@ -112,8 +123,8 @@ def load(
     header: int | None = None,
     missing: Sequence[str] | None = None,
 ) -> Dataset:
-    """Read labelled text from a table file, a folder or zip in the paper's layout, a frame, or
-    `"sample"`, the model-written corpus that ships with mctg.
+    """Read labelled text from a table file, a folder or zip in the paper's layout, a frame, a
+    name that `mctg.list_data` gives, or `"sample"`, the model-written corpus that ships with mctg.
 
     `text`, `aspects` and `group` name columns where they cannot be told. `describe` gives
     obscure labels words, as in `{"topic": {"opener": "hotels"}}`. `sheet` names a sheet or a
@@ -121,14 +132,20 @@ def load(
     words that stand for a missing value, such as `NA`.
     """
     options = file_options(sheet, encoding, delimiter, header, missing)
+    if public := named(data):
+        data, aspects = public.folder(), aspects or list(public.aspects)
+        group = group or public.group
+        own = {a: words for a, words in public.describe.items() if a in aspects}
+        describe = own | dict(describe or {})
     in_file = isinstance(data, str | os.PathLike)
     path = Path(data).expanduser().resolve() if in_file and data != SAMPLE else None
-    parts = parts_of(path) if path and is_bundle(path) else {}
+    parts = parts_of(path) if path and is_layout(path) else {}
     tables = [read_table(data, options)]
     tables += [read_table(data, options, part=JUDGE_FILE)] if JUDGE_FILE in parts else []
     columns = choose_columns(
         tables[0], text, [aspects] if isinstance(aspects, str) else aspects, group
     )
+    has_splits = SPLIT_FILE in parts and (not public or columns.aspects == tuple(public.aspects))
     notes = [note for table in tables for note in table.notes]
     corpora, skipped = _corpora(tables, columns, describe or {}, notes)
     if columns.ignored:
@@ -149,7 +166,7 @@ def load(
         columns,
         path,
         corpora[1] if len(corpora) > 1 else None,
-        _split_records(path) if path and SPLIT_FILE in parts else [],
+        _split_records(path) if path and has_splits else [],
         skipped,
         [*notes, *doubts],
         doubts,

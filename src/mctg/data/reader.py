@@ -18,12 +18,11 @@ from mctg.core.grid import match_name
 from mctg.data.formats.csv import read_delimited
 from mctg.data.formats.json import column_records, read_json
 from mctg.data.formats.source import FileOptions, Source, read_bytes
+from mctg.data.named.catalogue import GENERATOR_FILE, JUDGE_FILE, SPLIT_FILE, catalogue, named
 from mctg.data.table import Table, tabulate
 
 ENDINGS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 SAMPLE = "sample"
-GENERATOR_FILE, JUDGE_FILE, SPLIT_FILE = "gen.jsonl", "cls.jsonl", "unseen.jsonl"
-"""The paper's layout."""
 
 _SHARD_LIST, _SPLIT_LIST = "state.json", "dataset_dict.json"
 
@@ -53,21 +52,26 @@ def read_table(
     if data == SAMPLE:
         source.name = "the sample corpus"
         return tabulate(source, _sample())
-    path = Path(data).expanduser()
+    path = found.folder() if (found := named(data)) else Path(data).expanduser()
+    if not path.exists() and not path.suffix and len(path.parts) == 1:
+        raise MctgError(
+            f"There is no file {path}, and no data set of that name. Check the path, or choose "
+            f"from: {', '.join([SAMPLE, *catalogue()])}."
+        )
     source.name = str(path)
     if _is_saved_dataset(path):
         return tabulate(source, _saved_dataset(source, path))
-    raw = read_part(source, path, part) if is_bundle(path) else read_bytes(path)
+    raw = read_part(source, path, part) if is_layout(path) else read_bytes(path)
     return tabulate(source, _file(source, raw))
 
 
-def is_bundle(path: Path) -> bool:
+def is_layout(path: Path) -> bool:
     """Whether a path is a folder or a zip, either of which may have the paper's layout."""
     return not _is_saved_dataset(path) if path.is_dir() else path.suffix.lower() == ".zip"
 
 
 def parts_of(path: Path) -> dict[str, str]:
-    """The place within a bundle of each file of the layout. A zip of one table has just that."""
+    """Where a folder or zip has each file of the layout. A zip of one table has just that."""
     layout = (GENERATOR_FILE, JUDGE_FILE, SPLIT_FILE)
     if path.is_dir():
         found = {name: name for name in layout if (path / name).exists()}

@@ -10,6 +10,7 @@ from typing import Any
 from mctg.chat.ledger import charged_to
 from mctg.core.grid import Combination, Grid
 from mctg.core.jobs import Job, Workspace, job_result
+from mctg.core.own_code import versions
 from mctg.core.settings import LoopSettings
 from mctg.core.storage import json_lines, write_text
 from mctg.data.corpus import Corpus
@@ -139,7 +140,8 @@ class Generate(WriteTexts):
         write_texts(
             place, generator.grid, zip((r.combination for r in requests), texts, strict=True)
         )
-        return {"training": job_result(folder), "seconds_per_text": seconds / len(texts), **record}
+        made = {"seconds_per_text": seconds / len(texts), "versions": versions()}
+        return {"training": job_result(folder), **made, **record}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

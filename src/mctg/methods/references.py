@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -140,18 +140,20 @@ class StringKeywords(WriteTexts):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ImportTexts(WriteTexts):
-    """Texts that another tool generated."""
+    """Texts that another tool or run generated, with what that `record`s of them."""
 
+    holds_models = False
     grid: Grid
     texts: Sequence[tuple[Combination, str]]
+    record: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def count(self) -> int:
         return len(self.texts)
 
     def identity(self) -> list[object]:
-        return [list(self.grid.aspects), self.texts]
+        return [list(self.grid.aspects), self.texts, *([self.record] if self.record else [])]
 
     def run(self, place: Workspace) -> dict[str, Any]:
         write_texts(place, self.grid, self.texts)
-        return {}
+        return dict(self.record)

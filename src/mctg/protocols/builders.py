@@ -41,12 +41,12 @@ class SplitSet:
     protocol: str
     splits: list[Split]
     total: int
-    from_file: bool
+    origin: str
+    """Whose they are; empty if that needs no word."""
     notes: list[str] = field(default_factory=list)
 
     def summary(self) -> str:
-        origin = "the split file's" if self.from_file else "the protocol's"
-        return f"{len(self.splits)} of {origin} {self.total} {MODES[self.protocol]} split(s)"
+        return f"{len(self.splits)} of {self.origin} {self.total} {MODES[self.protocol]} split(s)"
 
 
 def build_splits(
@@ -61,7 +61,8 @@ def build_splits(
     protocol = match_name("protocol", protocol, PROTOCOLS)
     require_at_least(1, count=count)
     if protocol == "original":
-        return SplitSet(protocol, [Split(grid, protocol, 0, tuple(cells), (), 1.0, True)], 1, False)
+        whole = Split(grid, protocol, 0, tuple(cells), (), 1.0, True)
+        return SplitSet(protocol, [whole], 1, "the protocol's")
     space = _space(grid, cells, options)
     size = _seen_size(space, protocol, options)
     notes, source = [], protocol
@@ -104,7 +105,8 @@ def build_splits(
         )
         for index, mask in enumerate(masks[:count])
     ]
-    return SplitSet(protocol, splits, total, bool(listed), notes)
+    origin = "the split file's" if listed else "the protocol's"
+    return SplitSet(protocol, splits, total, origin, notes)
 
 
 def _space(grid: Grid, cells: Sequence[Combination], options: SplitOptions) -> Space:

@@ -1,6 +1,6 @@
 """A split, and the paper's `unseen.jsonl` format for a list of them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,6 +43,12 @@ class Split:
             "divergence": self.divergence,
             "optimal": self.optimal,
         }
+
+    @classmethod
+    def from_json(cls, grid: Grid, stored: Mapping[str, Any]) -> "Split":
+        seen, unseen = (tuple(map(grid.combination, stored[side])) for side in ("seen", "unseen"))
+        found = stored["divergence"], stored["optimal"]
+        return cls(grid, stored["protocol"], stored["index"], seen, unseen, *found)
 
     def to_record(self) -> dict[str, Any]:
         """This split's line in an `unseen.jsonl`."""

@@ -1,4 +1,4 @@
-"""`mctg.report`, and the tables as Markdown and CSV. Users' names stay text in each."""
+"""A report in any format, with the tables as Markdown and CSV. Users' names stay text in each."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -111,47 +111,56 @@ class Report:
     path: Path | None
     results: Results
     plots: Sequence[Path] = ()
+    bundle: Path | None = None
 
 
-def report(
-    run: PathLike,
-    format: str | None = None,
-    *,
-    out: PathLike | None = None,
-    overwrite: bool = False,
-    methods: str | Sequence[str] = (),
-    baseline: str | None = None,
-    intervals: bool = False,
-    plots: PathLike | None = None,
-) -> Report:
-    """Render a run folder as `html`, `markdown`, `latex`, `latex-tables` or `csv`.
+@dataclass(frozen=True)
+class Layout:
+    """The form of a report, and where it goes."""
 
-    Without `format`, the ending of `out` decides. Without `out`, HTML replaces the run's own page.
-    `methods` names the rows to show, and by default there are all of them. Each is compared with
-    the `baseline`, if one is named. `intervals` adds those to CompMCTG's tables in LaTeX, and the
-    folder `plots` gets every plot as PDF and SVG.
-    """
-    path = None if out is None else Path(out)
-    ending = path.suffix.lower() if path else ""
-    if path:
-        # A named format may go into a plain text file too.
-        check_ending(path, [*_ENDINGS, ".txt"] if format else _ENDINGS)
-        check_new_file(path, overwrite)
-    format = match_name("format", format or _ENDINGS[ending], [*_RENDERERS, *_LATEX])
-    if intervals and format not in _LATEX:
-        raise MctgError(f"--intervals is for LaTeX; {format} always has them. Leave it out.")
-    if path is None and format == "html":
-        path = Path(run) / PAGE
-    folder = RunFolder(Path(run))
-    manifest = only_methods(folder.manifest(), methods) if methods else folder.manifest()
-    if baseline is not None:
-        baseline = match_name("baseline", baseline, manifest["methods"])
-    results = replace(Results.read(folder, manifest), baseline=baseline)
-    text = _LATEX[format](results, intervals) if format in _LATEX else _RENDERERS[format](results)
-    drawn = [] if plots is None else write_plots(results, Path(plots), overwrite)
-    if path:
-        write_text(path, text)
-    return Report(text, path, results, drawn)
+    format: str
+    path: Path | None
+    overwrite: bool = False
+    intervals: bool = False
+    plots: PathLike | None = None
+
+    @classmethod
+    def checked(
+        cls,
+        format: str | None,
+        out: PathLike | None,
+        overwrite: bool,
+        intervals: bool,
+        plots: PathLike | None,
+    ) -> "Layout":
+        path = None if out is None else Path(out)
+        ending = path.suffix.lower() if path else ""
+        if path:
+            # A named format may go into a plain text file too.
+            check_ending(path, [*_ENDINGS, ".txt"] if format else _ENDINGS)
+            check_new_file(path, overwrite)
+        format = match_name("format", format or _ENDINGS[ending], [*_RENDERERS, *_LATEX])
+        if intervals and format not in _LATEX:
+            raise MctgError(f"--intervals is for LaTeX; {format} always has them. Leave it out.")
+        return cls(format, path, overwrite, intervals, plots)
+
+    def render(self, results: Results, baseline: str | None) -> Report:
+        if baseline is not None:
+            baseline = match_name("baseline", baseline, results.manifest["methods"])
+        results = replace(results, baseline=baseline)
+        if self.format in _LATEX:
+            text = _LATEX[self.format](results, self.intervals)
+        else:
+            text = _RENDERERS[self.format](results)
+        drawn = [] if self.plots is None else write_plots(results, Path(self.plots), self.overwrite)
+        if self.path:
+            write_text(self.path, text)
+        return Report(text, self.path, results, drawn)
+
+
+def write_page(folder: RunFolder, baseline: str | None = None) -> Report:
+    """Replace a run's own page."""
+    return Layout("html", folder.path / PAGE).render(Results.read(folder), baseline)
 
 
 def only_methods(manifest: Mapping[str, Any], methods: str | Sequence[str]) -> dict[str, Any]:

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import PureWindowsPath
 from typing import Any
 
 from mctg.protocols.split import MODES
 from mctg.reporting.comparisons import BETTER, WORSE, mark
+from mctg.reporting.leaderboard import leaderboard, suite_ranking
 from mctg.reporting.results import Results
 from mctg.reporting.runs import SIDES, Key
 from mctg.reporting.table import ReportColumn, ReportTable, Row, percent, tabulate
@@ -117,7 +119,45 @@ def is_reference(results: Results, label: str) -> bool:
 
 def headline_tables(results: Results) -> list[ReportTable]:
     """A row for each method, ranked on the unseen side by `kept`, `usable` or accuracy."""
-    return [_headline(setting) for setting in settings(results)]
+    return [*_suite_table(results), *(_headline(setting) for setting in settings(results))]
+
+
+def _suite_table(results: Results) -> list[ReportTable]:
+    if not (entries := leaderboard(results)):
+        return []
+    suite, measure = results.manifest["suite"], entries[0]["measure"]
+    best = max if suite_ranking(results) else None
+    columns = [
+        BEST_OF,
+        ReportColumn(measure.capitalize(), "score", best=best),
+        *(ReportColumn(name, f"on {name}", best=best) for name in entries[0]["by_dataset"]),
+        replace(_NATURAL, best=best),
+        replace(_ACCURACY, best=max),
+        ReportColumn("Seen acc.", "seen_accuracy", best=max),
+    ]
+    rows = [
+        (
+            [e["method"] + " \N{DAGGER}" * bool(e["departures"]), _last_part(e["backbone"])],
+            e | {f"on {name}": value for name, value in e["by_dataset"].items()},
+        )
+        for e in entries
+    ]
+    caption = (
+        f"Shares are in %, on unseen combinations but for the last. A data set's column has its "
+        f"{measure}, and the others are means over the data sets. Brackets hold a 95% interval "
+        "for these data sets and splits."
+    )
+    if any(entry["departures"] for entry in entries):
+        caption += " \N{DAGGER} It departs from the suite, as the notes say."
+    title = f"Suite {suite['name']}, version {suite['version']}: "
+    title += f"ranked by {measure}" if best else "not ranked"
+    references = [i for i, e in enumerate(entries) if is_reference(results, e["method"])]
+    unranked = [i for i, entry in enumerate(entries) if entry["score"] is None]
+    return [tabulate(title, ["Method", "Backbone"], columns, rows, caption, references, unranked)]
+
+
+def _last_part(name: str | None) -> str:
+    return PureWindowsPath(name).name if name else ""
 
 
 def _headline(setting: Setting) -> ReportTable:

@@ -13,7 +13,7 @@ from mctg.core.storage import PathLike
 from mctg.data.export import check_table_path
 from mctg.data.formats.source import FileOptions
 from mctg.data.reader import read_table
-from mctg.reporting.api import report
+from mctg.reporting.api import write_page
 from mctg.reporting.rating_sheet import read_sheet, write_sheet
 from mctg.reporting.rating_store import Answer, Item, Ratings, draw, items_of, updating
 from mctg.reporting.results import Results
@@ -132,7 +132,7 @@ def _read(
             _check_unchanged(path, answers, earlier | given)
             given |= {(a.rater, a.id, a.aspect): a.answer for a in answers}
             _add(path, answers, ratings)
-    return Rating(None, len({name for _, name, _ in given}), report(folder.path).results)
+    return Rating(None, len({name for _, name, _ in given}), write_page(folder).results)
 
 
 def _check_unchanged(

@@ -10,6 +10,7 @@ from mctg.chat.ledger import in_words, usage_of
 from mctg.core.run_folder import READER, RunFolder
 from mctg.protocols.split import MODES, PROTOCOLS
 from mctg.reporting.comparisons import Comparison, compare
+from mctg.reporting.leaderboard import leaderboard
 from mctg.reporting.pooled_measures import Averages, plug_in_measures, quality
 from mctg.reporting.rating_store import Ratings, summarise_ratings
 from mctg.reporting.runs import SIDES, Key, Run, read_runs
@@ -246,6 +247,7 @@ class Results:
             "judges": self.judges,
             "notes": self.notes,
             "jobs": dict(self.jobs),
+            **({"leaderboard": board} if (board := leaderboard(self)) else {}),
             **({"ratings": self.rated} if self.rated else {}),
             **({"usage": self.usage} if self.usage else {}),
             **({"estimate": self.estimate} if self.estimate else {}),
@@ -267,6 +269,9 @@ class Results:
             settings = self.manifest["methods"][key[1]].get("settings", {})
             if self.reader and self.reader in map(settings.get, ("model", "endpoint_model")):
                 yield f"{key[1]} is read by the model that wrote it, which may favour it."
+        for label, about in self.manifest["methods"].items():
+            if departures := ", ".join(about.get("departures", ())):
+                yield f"{label} departs from the suite in {departures}, and cannot be submitted."
         if (natural := self.manifest["scorers"].get("natural")) and "version" not in natural:
             yield (
                 "An earlier release scored natural and usable here, with a detector that is blind "

@@ -16,7 +16,8 @@ from mctg.data.corpus import Corpus, canonical
 from mctg.data.dataset import Dataset, as_dataset, file_options
 from mctg.data.formats.source import FileOptions
 from mctg.data.generated_texts import read_beside, read_generated
-from mctg.data.reader import JUDGE_FILE, is_bundle, parts_of
+from mctg.data.named.catalogue import JUDGE_FILE, judge_path, named
+from mctg.data.reader import SAMPLE, is_layout, parts_of
 from mctg.lm.models import ModelRef
 from mctg.scoring.contract import Reference, Texts
 from mctg.scoring.intervals import accuracy_intervals, quality_intervals
@@ -54,8 +55,8 @@ def judge(
 
 
 def load_judge(folder: PathLike, *, device: str = "auto") -> Judge:
-    """A judge that mctg saved, or one data set's folder of the paper's published classifiers."""
-    return JudgeFolder.open(Path(folder)).load(device)
+    """A judge that mctg saved, or the paper's classifiers of one data set, such as `paper-yelp`."""
+    return JudgeFolder.open(judge_path(folder)).load(device)
 
 
 def score(
@@ -100,8 +101,8 @@ def score(
     if judge:
         rows, attributes = _unknown_to(judge, rows, attributes)
     real = [] if reference is None else _real_texts(reference, reading, text)
-    named = {"perplexity.model": perplexity_model, "judge.model": judge_model}
-    config = Config.load(preset, options, named)
+    models = {"perplexity.model": perplexity_model, "judge.model": judge_model}
+    config = Config.load(preset, options, models)
     config.check_used([], [])
     config.name_other_steps(["perplexity", "judge", "natural", "generation"])
     model = ModelRef.resolve(config.perplexity.model)
@@ -153,9 +154,8 @@ def _unknown_to(
 def _real_texts(reference: Any, options: FileOptions, text: str | None) -> list[str]:
     """The texts of a data set, or of a table that need have no labels."""
     path = Path(reference) if isinstance(reference, str | os.PathLike) else None
-    if isinstance(reference, Dataset) or (
-        path and (reference == "sample" or (is_bundle(path) and JUDGE_FILE in parts_of(path)))
-    ):
+    in_two_files = path and is_layout(path) and JUDGE_FILE in parts_of(path)
+    if isinstance(reference, Dataset) or in_two_files or named(path) or path == Path(SAMPLE):
         dataset = as_dataset(reference)
         texts = [*dataset.generator_text.real.texts, *dataset.judge_text.real.texts]
     else:

@@ -171,6 +171,10 @@ class ApplyScorer(Job):
         return [self.scorer.name, self.split.seen]
 
     @property
+    def holds_models(self) -> bool:  # type: ignore[override]
+        return self.scorer.recipe.scorer.name not in ("copies", "duplicates")
+
+    @property
     def chats(self) -> bool:
         settings = self.scorer.recipe.typed_settings()
         return isinstance(settings, ChatSettings) and settings.remote
@@ -217,10 +221,11 @@ class Score(Job):
     """Joins each text with what the paper's measures need of it. Its folder, with those of the
     other scorers, holds all that a report reads, so the other jobs' folders can be deleted."""
 
-    kind = "score"
+    kind, holds_models = "score", False
     verdicts: ApplyJudge
     perplexity: ApplyScorer
     copies: ApplyScorer
+    stored_perplexity: Job | None = None
 
     @classmethod
     def of(
@@ -235,7 +240,8 @@ class Score(Job):
 
     @property
     def needs(self) -> Mapping[str, Job]:
-        parts = {"verdicts": self.verdicts, "perplexity": self.perplexity, "copies": self.copies}
+        perplexity = self.stored_perplexity or self.perplexity
+        parts = {"verdicts": self.verdicts, "perplexity": perplexity, "copies": self.copies}
         return {"texts": self.verdicts.texts, **parts}
 
     def identity(self) -> list[object]:
@@ -251,7 +257,8 @@ class Score(Job):
     @property
     def named_after(self) -> Mapping[str, Job]:
         """What its parts read. Their own settings and versions are in `identity`."""
-        return self.verdicts.needs
+        stored = {"perplexity": self.stored_perplexity} if self.stored_perplexity else {}
+        return {**self.verdicts.needs, **stored}
 
     def run(self, place: Workspace) -> dict[str, Any]:
         columns: dict[str, list[Any]] = {}

@@ -1,0 +1,1 @@
+"""Suites: versioned benchmarks, each with the bundles of its baselines."""
