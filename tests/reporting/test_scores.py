@@ -26,14 +26,14 @@ def records(table):
 
 def test_the_headline_ranks_by_usable_with_the_papers_measures_beside_it(results):
     tables = by_title(headline_tables.headline_tables(results))
-    rows = records(tables["table, ACD: unseen combinations, ranked by usable"])
+    rows = records(tables["table, ACD: unseen combinations, not ranked"])
     assert [(r["Method"], r["Best of"], r["Usable"], r["Accuracy"]) for r in rows] == [
         ("meta-ctrl", "3", "60.0 [50.0, 70.0]", "70.0 [50.0, 100.0]"),
         ("ctrl", "1", "30.0 [20.0, 40.0]", "90.0 [70.0, 100.0]"),
         (NASTY, "1", "0.0 [0.0, 10.0]", "100.0 [80.0, 100.0]"),
     ]
     assert {"Joint", "Gap", "PPL", "Dist-3"} < rows[0].keys()
-    assert "Gap" not in tables["table, Original: seen combinations, ranked by usable"].header
+    assert "Gap" not in tables["table, Original: seen combinations, not ranked"].header
 
 
 def test_the_unseen_side_decides_the_rank(results):
@@ -47,7 +47,7 @@ def test_the_unseen_side_decides_the_rank(results):
 def test_the_terminal_and_markdown_open_with_the_headline(results, capsys):
     show(results, as_json=False)
     for text in (capsys.readouterr().out, api.markdown(results)):
-        assert "ranked by usable" in text.strip().splitlines()[0]
+        assert "not ranked" in text.strip().splitlines()[0]
         assert re.search(r"meta-ctrl\W+3\W+60\.0 \[50\.0, 70\.0\]", text)
 
 

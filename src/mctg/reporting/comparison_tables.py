@@ -38,7 +38,7 @@ def verdicts(results: Results) -> list[str]:
     """For each data set and protocol, a sentence on its best method and the runner-up."""
     said = []
     for dataset, protocol in dict.fromkeys((key[0], key[2]) for key in results.runs):
-        if not (measure := results.ranking(dataset, protocol)):
+        if not (measure := results.main_measure(dataset, protocol)):
             continue
         side = "seen" if protocol == "original" else "unseen"
         figures = {
@@ -53,10 +53,16 @@ def verdicts(results: Results) -> list[str]:
                 lead = percent(one.difference.value, one.difference.ends())
                 said.append(
                     f"On {dataset}, {MODES[protocol]}, {top[1][1]} leads {top[0][1]}, the next "
-                    f"best method, by {lead} points of {measure}. "
-                    + (f"So {one.better} is better." if one.better else "That could be noise.")
+                    f"method, by {lead} points of {measure}. "
+                    + _conclusion(one.better, bool(results.ranking(dataset, protocol)))
                 )
     return said
+
+
+def _conclusion(better: str | None, ranks: bool) -> str:
+    if not better:
+        return "That could be noise."
+    return f"So {better} is better." if ranks else "That is no noise, but only --reader ranks them."
 
 
 def _table(results: Results, title: str, comparisons: Iterable[Comparison]) -> ReportTable:
@@ -67,15 +73,15 @@ def _table(results: Results, title: str, comparisons: Iterable[Comparison]) -> R
     rows = []
     for pair in pairs.values():
         dataset, first, protocol = pair["accuracy"].first
-        ranking = results.ranking(dataset, protocol)
-        deciding = pair.get(ranking or "", pair["accuracy"])
+        measure = results.main_measure(dataset, protocol)
+        deciding = pair.get(measure or "", pair["accuracy"])
         verdict = f"{deciding.better} {_WINS[deciding.measure]}"
         verdict = verdict if deciding.better else "no clear difference"
         differences = (pair[name].difference if name in pair else None for name in shown)
         rows.append(
             [
                 *(f"{dataset}, {MODES[protocol]}", first, deciding.second[1], deciding.side),
-                verdict if ranking in pair else "none without a reader",
+                verdict if measure in pair else "none without a reader",
                 *(percent(d.value, (d.low, d.high)) if d else MISSING for d in differences),
                 deciding.difference.covers,
             ]
@@ -83,7 +89,7 @@ def _table(results: Results, title: str, comparisons: Iterable[Comparison]) -> R
     corrected = any(one.corrected_for > 1 for pair in pairs.values() for one in pair.values())
     caption = (
         "Each figure is A less B in points, on the splits and seeds that both ran, with a 95% "
-        "interval. The verdict is on the measure that ranks the run. The intervals are "
+        "interval. The verdict is on the run's main measure. The intervals are "
         + ("corrected, by Bonferroni's rule," if corrected else "not corrected")
         + " for the number of comparisons."
     )

@@ -26,6 +26,12 @@ COVERS = {
     "seeds": "training seeds and sampling, on this split",
     "splits": "the choice of split, training and sampling",
 }
+_NO_RANKING = {
+    "usable": "The rows are listed by usable, which counts some senseless texts and so is no "
+    "ranking. Rank them with --reader.",
+    None: "Here natural sees the form of texts but not their sense, so the rows are in no order of "
+    "merit. Rank them with --reader.",
+}
 BEST_OF = ReportColumn("Best of", "best_of", 0, share=False)
 _KEPT = ReportColumn("Kept", "kept")
 _USABLE = ReportColumn("Usable", "usable")
@@ -118,7 +124,7 @@ def is_reference(results: Results, label: str) -> bool:
 
 
 def headline_tables(results: Results) -> list[ReportTable]:
-    """A row for each method, ranked on the unseen side by `kept`, `usable` or accuracy."""
+    """A row for each method, in the order of the main measure on the unseen side."""
     return [*_suite_table(results), *(_headline(setting) for setting in settings(results))]
 
 
@@ -170,8 +176,9 @@ def _headline(setting: Setting) -> ReportTable:
     for one in results.comparisons if results.baseline else ():
         if one.first in rows and one.side == side:
             rows[one.first][f"{one.measure}_mark"] = mark(one.difference)
-    ranking = results.ranking(setting.keys[0][0], setting.keys[0][2])
-    ranked = sorted(rows, key=lambda key: _rank(rows[key], ranking), reverse=True)
+    place = setting.keys[0][0], setting.keys[0][2]
+    ranking, measure = results.ranking(*place), results.main_measure(*place)
+    ranked = sorted(rows, key=lambda key: _rank(rows[key], measure), reverse=True)
     best = max if ranking else None
     columns = [
         BEST_OF,
@@ -197,10 +204,7 @@ def _headline(setting: Setting) -> ReportTable:
         "Usable texts are right in every aspect, natural, and neither copies nor near-duplicates."
         if usable
         else "",
-        ""
-        if ranking
-        else "Here natural sees the form of texts but not their sense, so the rows are in no order "
-        "of merit. Rank them with --reader.",
+        "" if ranking else _NO_RANKING[measure],
         "Best of is the number of drafts that each text was picked from." if drafts else "",
         f"Shares are in %, and PPL is {results.perplexity_shown.replace('_', ' ')}.",
         marks_caption(results),

@@ -126,8 +126,13 @@ class Results:
         return next((run.unranked for run in self.runs[key] if run.unranked), "")
 
     def ranking(self, dataset: str, protocol: str) -> str | None:
-        """The measure that ranks a table. `kept` does only if the reader has read all of it, and
-        nothing does if `usable` is blind to sense."""
+        """The measure that ranks a table. On some corpora `natural` passes much senseless text, so
+        `usable` ranks only a suite, whose makers can check it on their data."""
+        measure = self.main_measure(dataset, protocol)
+        return None if measure == "usable" and "suite" not in self.manifest else measure
+
+    def main_measure(self, dataset: str, protocol: str) -> str | None:
+        """`kept` if the reader has read all of a table, and none if `usable` is blind to sense."""
         rows = [
             row
             for row in self.rows
@@ -264,8 +269,8 @@ class Results:
                 yield f"{name}: seeds {seeds} gave the same texts, so they count as one."
             if row and self.reader and row["kept"] is None:
                 yield f"{name} has not been read, so kept ranks nothing. Run it with --reader."
-            if row and row[self.ranking(key[0], key[2]) or "accuracy"] is None:
-                yield f"{name} stands last, as it lacks the ranking measure. Run it again."
+            if row and row[self.main_measure(key[0], key[2]) or "accuracy"] is None:
+                yield f"{name} stands last, as it lacks the main measure. Run it again."
             settings = self.manifest["methods"][key[1]].get("settings", {})
             if self.reader and self.reader in map(settings.get, ("model", "endpoint_model")):
                 yield f"{key[1]} is read by the model that wrote it, which may favour it."
