@@ -1,5 +1,6 @@
 """The pages' examples run in order, in one folder as a reader's would, on tiny models."""
 
+import json
 import re
 import shlex
 import shutil
@@ -9,6 +10,7 @@ import pytest
 
 import mctg
 from mctg.core import config
+from tests.api import made_up
 from tests.helpers import ROOT, records_of, write_lines
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -33,8 +35,10 @@ def checkout(tmp_path_factory):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
-def test_the_examples_run(page, tiny_presets, checkout, cli, monkeypatch):
+def test_the_examples_run(page, tiny_presets, checkout, cli, api, monkeypatch):
     monkeypatch.chdir(checkout)
+    monkeypatch.setenv("OPENAI_BASE_URL", api.url)
+    api.answer = lambda body: json.dumps(made_up(body["seed"], 20))
     names = {}
     for language, code in BLOCK.findall(page.read_text()):
         if file := re.match(r"# (\S+\.\w+)\n", code):
@@ -70,8 +74,8 @@ def test_the_config_of_the_papers_matrix_can_be_planned(
         }
         for r in records_of(corpus)
     ]
-    for name in ("Fyelp", "Amazon", "Yelp", "Mixture"):
-        write_lines(tmp_path / "data" / name / "gen.jsonl", rows)
+    for name in ("fyelp", "amazon", "yelp", "mixture"):
+        write_lines(tmp_path / f"paper-{name}" / "gen.jsonl", rows)
     config = mctg.read_config(ROOT / "examples" / "paper.toml") | {"judge": None}
     results = mctg.bench(
         **config, options=tiny | {"encoder": models["bert"]}, max_splits=1, dry_run=True

@@ -92,7 +92,7 @@ def test_another_tool_gets_the_suites_rows_and_requests(suite, cli, tmp_path):
 def test_the_stored_baselines_are_what_the_suite_core_would_run():
     core = Suite.find("core")
     bundles = core.baselines()
-    assert bundles
+    assert {bundle.manifest["preset"] for bundle in bundles} == {core.about.preset}
     for bundle in bundles:
         assert bundle.manifest["suite"] == {"name": "core", "version": core.about.version}
         for label, about in bundle.manifest["methods"].items():

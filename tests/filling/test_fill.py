@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import mctg
-from mctg.data.similarity import NearDuplicates
-from mctg.filling.api import FillResult
+from mctg.filling.cells import Verdict
+from mctg.filling.result import FillResult
 from mctg.training.classifier import Classifier
 from tests.helpers import flags
 
@@ -130,20 +130,6 @@ def test_a_hub_data_set_is_read_and_full_cells_need_no_work(frame):
         mctg.fill(frame, 80, only=[{"Kind": 1}], skip=[{"Kind": 1}])
 
 
-def test_near_duplicates_are_found_in_any_script():
-    known = NearDuplicates(
-        ["The soup was cold and the waiter was rude.", "这家酒店的房间很干净服务也很周到"]
-    )
-    texts = [
-        "the soup was cold, and the waiter was so rude!",
-        "这家酒店的房间很干净服务也很周到啊",
-        "The bread was warm.",
-        "The bread was warm!",
-        "ü",
-    ]
-    assert [known.add_if_new(text) for text in texts] == [False, False, True, False, True]
-
-
 def test_a_second_command_on_the_same_output_is_refused(frame, tiny, tmp_path, monkeypatch):
     out, met = tmp_path / "new.csv", []
 
@@ -151,7 +137,7 @@ def test_a_second_command_on_the_same_output_is_refused(frame, tiny, tmp_path, m
         with pytest.raises(mctg.MctgError, match="Another mctg command is writing"):
             mctg.fill(frame, 1, out=out, overwrite=True, options=tiny)
         for cell in cells.values():
-            cell.passed = ["A new row."]
+            cell.passed, cell.verdicts = ["A new row."], {"A new row.": Verdict(1)}
         if met:
             out.write_text("another program's")
         met.append(cells)
@@ -160,6 +146,7 @@ def test_a_second_command_on_the_same_output_is_refused(frame, tiny, tmp_path, m
     mctg.fill(frame, 1, out=out, options=tiny)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new.csv", "new.csv.fill.json"]
     out.unlink()
+    out.with_name("new.csv.fill.json").unlink()
     with pytest.raises(mctg.MctgError, match="already exists"):
         mctg.fill(frame, 1, out=out, options=tiny)
     assert out.read_text() == "another program's"
@@ -180,3 +167,5 @@ def test_only_the_cells_that_can_exist_are_filled(tiny, caplog):
     assert len(cells(cross=True)) == 8
     found = mctg.inspect(rows)
     assert (found["nested"], found["worth_collecting"]) == ([["stop", "line"]], [])
+    rows = mctg.load(rows.corpus.records()[1:3], aspects=["stop", "line"])
+    assert (len(cells()), len(cells(cross=True))) == (2, 4)

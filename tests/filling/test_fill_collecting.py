@@ -2,12 +2,12 @@ import logging
 from types import SimpleNamespace
 
 from mctg.core.grid import Grid
-from mctg.core.hashing import digest
 from mctg.data.corpus import Corpus
 from mctg.data.similarity import new_phrases
-from mctg.filling.cells import Cell
+from mctg.filling.cells import Cell, Verdict
 from mctg.filling.selection import collect
 from mctg.filling.writers import Response
+from tests.api import made_up
 
 TABLE = Corpus.build(Grid({"mood": ("glad", "sad")}), ["A fine day."], [("glad",)])
 
@@ -15,24 +15,35 @@ TABLE = Corpus.build(Grid({"mood": ("glad", "sad")}), ["A fine day."], [("glad",
 class Clocked:
     """A writer that trains for an hour, and then takes a second for each text."""
 
-    surplus, texts_per_request, now, knows_more = 1, 1, 0, True
+    surplus, first_yield, now, knows_more = 1, 0.8, 0, False
 
-    def __init__(self):
-        self.answers = {}
+    def __init__(self, verdict=lambda text: Verdict(1), texts=None):
+        self.answers, self.verdict, self.texts = {}, verdict, texts
 
-    def prepare(self):
+    def texts_per_request(self, cell):
+        return 1
+
+    def prepare(self, cells):
         self.now = max(self.now, 3600)
 
-    def answer(self, asks):
+    def answer(self, asks, cells):
         self.now += len(asks)
-        self.answers.update({ask: Response([digest(ask)]) for ask in asks})
+        for ask in asks:
+            self.answers[ask] = Response(self.texts[ask[1] :][:1] if self.texts else [word(ask[1])])
+
+    def verdicts(self, candidates):
+        return [self.verdict(text) for text, _ in candidates]
+
+
+def word(turn):
+    return made_up(turn, 1)[0]
 
 
 def test_the_time_left_does_not_count_training(monkeypatch, caplog):
-    writer, checks = Clocked(), SimpleNamespace(verdicts=lambda texts: [1.0] * len(texts))
+    writer = Clocked()
     monkeypatch.setattr("mctg.core.progress.time", SimpleNamespace(monotonic=lambda: writer.now))
     with caplog.at_level(logging.INFO, "mctg"):
-        collect({("sad",): Cell.short_of(0, 126, 10)}, writer, checks, TABLE)
+        collect({("sad",): Cell.short_of(0, 126, 10)}, writer, TABLE)
     assert caplog.messages[:2] == [
         "  sad: 96/126 good candidates",
         "  96/126 in all, about 0:00:31 left",
@@ -41,10 +52,13 @@ def test_the_time_left_does_not_count_training(monkeypatch, caplog):
 
 def collected(verdict_of_turn, tries):
     """A cell that needs ten rows. Its n-th candidate gets `verdict_of_turn(n)`."""
-    turns = {digest((("sad",), turn)): turn for turn in range(1000)}
-    checks = SimpleNamespace(verdicts=lambda found: [verdict_of_turn(turns[t]) for t, _ in found])
-    cell = Cell.short_of(0, 10, tries)
-    collect({("sad",): cell}, Clocked(), checks, TABLE)
+    turns, cell = {word(turn): turn for turn in range(1000)}, Cell.short_of(0, 10, tries)
+
+    def verdict(text):
+        trust = verdict_of_turn(turns[text])
+        return Verdict(0, fault=trust) if isinstance(trust, str) else Verdict(trust)
+
+    collect({("sad",): cell}, Clocked(verdict), TABLE)
     return cell, [turns[text] for text in cell.texts]
 
 
@@ -72,17 +86,14 @@ def test_new_phrases_are_word_trigrams_that_the_table_lacks():
     assert list(new_phrases(texts, TABLE.texts).values()) == [0, 2, 1]
 
 
-def test_only_a_local_writer_is_held_to_the_tables_wording():
-    texts = ["Zebras vote on quartz by moonlight.", "A fine harvest.", "Such a fine day."]
+def test_a_local_writers_rows_are_chosen_by_sense_or_else_by_the_tables_wording():
+    texts = ["Zebras vote on quartz by moonlight.", "A fine harvest.", "Such a fine day out."]
 
-    def chosen(strays):
-        writer, cell = Clocked(), Cell.short_of(0, 1, 10)
-        writer.surplus, writer.knows_more = 3, not strays
-        writer.answer = lambda asks: writer.answers.update(
-            {ask: Response(texts[ask[1] : ask[1] + 1]) for ask in asks}
-        )
-        checks = SimpleNamespace(verdicts=lambda found: [1.0] * len(found))
-        collect({("glad",): cell}, writer, checks, TABLE)
-        return cell.texts
+    def chosen(knows_more, senses=(None,) * 3):
+        writer = Clocked(lambda text: Verdict(1, sense=senses[texts.index(text)]), texts)
+        writer.surplus, writer.knows_more, cell = 3, knows_more, Cell.short_of(0, 1, 10)
+        collect({("glad",): cell}, writer, TABLE)
+        return {*cell.passed[:2]}
 
-    assert chosen(False) == texts[:1] and chosen(True)[0] in texts[1:]
+    assert chosen(True) == chosen(False, (2, 1, -1)) == {*texts[:2]}
+    assert chosen(False) == {*texts[1:]}

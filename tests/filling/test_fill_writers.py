@@ -12,9 +12,11 @@ import pytest
 
 import mctg
 from mctg.data.similarity import varied_first
+from mctg.filling.cells import Verdict
+from mctg.filling.chat_writer import ChatWriter
 from mctg.filling.checks import Checks
 from mctg.filling.filled_file import FillNote
-from mctg.filling.plan import language_warning
+from mctg.filling.setup import language_warning
 from mctg.filling.writers import Writer
 from mctg.lm.models import ModelRef
 from mctg.training.classifier import Classifier
@@ -26,7 +28,10 @@ HOLE = {"sentiment": "negative", "topic": "hotels", "tense": "past"}
 
 @pytest.fixture
 def unchecked(monkeypatch):
-    monkeypatch.setattr(Checks, "verdicts", lambda self, candidates: [1.0] * len(candidates))
+    """No candidate's labels are checked, and a chat model is asked only to write."""
+    for checker in (Checks, ChatWriter):
+        monkeypatch.setattr(checker, "verdicts", lambda self, found: [Verdict(1)] * len(found))
+    monkeypatch.setattr(ChatWriter, "prepare", lambda *_: None)
 
 
 @pytest.fixture
@@ -161,7 +166,8 @@ def test_a_full_disk_loses_no_training(table, tiny, monkeypatch, tmp_path):
 
 
 def test_each_draft_is_a_candidate_and_best_of_sets_the_default_tries(table, tiny, monkeypatch):
-    monkeypatch.setattr(Checks, "verdicts", lambda self, found: ["mislabelled"] * len(found))
+    wrong = Verdict(0, fault="mislabelled")
+    monkeypatch.setattr(Checks, "verdicts", lambda self, found: [wrong] * len(found))
     monkeypatch.setattr("mctg.methods.generator.DraftFilter", None)
     arguments = {"only": [HOLE], "options": tiny | {"best_of": 2, "generation.max_tokens": 8}}
     tried = [mctg.fill(table, 21, tries=n, **arguments).cells[0]["tried"] for n in (None, 9)]
@@ -186,15 +192,16 @@ def test_a_new_attribute_is_written_from_its_description(api, table, remote, cli
     new = ["--new", "topic=trains", "--describe", "topic=trains:rail journeys"]
     out = ["--out", tmp_path / "new.csv", "--json"]
     ran = cli("fill", table, "--per-cell", 2, *new, *out, *flags(remote))
-    assert ran.json["rows"] == 8 and "could not check" in ran.err
-    assert all(cell["unchecked"] == ["topic"] for cell in ran.json["cells"])
+    assert ran.json["rows"] == 8
     assert all("trains (rail journeys)" in prompt_of(body) for _, body in api.calls)
 
 
 def test_a_local_writer_takes_a_new_attribute_only_if_it_reads_words(table, tiny, unchecked):
     arguments = {"new": {"topic": {"trains": "rail journeys"}}, "options": tiny}
-    assert {row["topic"] for row in mctg.fill(table, 1, **arguments).rows} == {"trains"}
-    with pytest.raises(mctg.MctgError, match="cannot write for --new"):
+    filled = mctg.fill(table, 1, **arguments)
+    assert {row["topic"] for row in filled.rows} == {"trains"}
+    assert all(cell["unchecked"] == ["topic"] for cell in filled.cells)
+    with pytest.raises(mctg.MctgError, match="cannot write for new="):
         mctg.fill(table, 1, method="compose", **arguments)
 
 
@@ -203,7 +210,7 @@ def test_a_dry_run_trains_and_sends_nothing(api, table, tiny, remote, cli, monke
     command = ["fill", table, "--per-cell", 30, "--out", tmp_path / "new.csv", "--dry-run"]
     local, far = cli(*command, *flags(tiny)), cli(*command, *flags(remote))
     assert "sentiment: negative, topic: hotels" in local.out and "minute" in local.out
-    assert re.search(r"negative/hotels/past +17 +13", far.out) and "48 requests" in far.out
+    assert re.search(r"negative/hotels/past +17 +13", far.out) and "100 requests" in far.out
     assert not api.calls and not list(tmp_path.iterdir())
 
 
@@ -346,7 +353,7 @@ def test_a_small_window_gets_fewer_rows_and_fewer_examples(api, ask, unchecked):
     api.answer = answer
     assert len(ask(options={"rows_per_request": 20}).rows) == 40
     first, last = (prompt_of(api.calls[i][1]) for i in (0, -1))
-    assert "Write 5 new" in last and last.count('\n"') == first.count('\n"') / 4 == 6
+    assert "Write 4 new" in last and last.count('\n"') == first.count('\n"') / 4 == 6
 
 
 def test_a_providers_name_is_enough_and_a_dry_run_has_its_price(table, models, cli):

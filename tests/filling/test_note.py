@@ -4,11 +4,11 @@ import pytest
 
 import mctg
 from mctg.core.storage import FORMAT_VERSION
-from mctg.filling.filled_file import FillNote, Spare
+from mctg.filling.filled_file import Candidate, FillNote
 
 
 def note(data=None):
-    spares = [Spare(text="Très bien.", attributes={"mood": "glad"})]
+    spares = [Candidate(text="Très bien.", attributes={"mood": "glad"})]
     return FillNote(
         data=data, reading={"sheet": "A"}, text="t", aspects=["mood"], marker="m", spares=spares
     )

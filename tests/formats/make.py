@@ -10,6 +10,9 @@ from pathlib import Path
 import mctg
 from mctg.benchmark.conformance import save_tiny_model
 from mctg.core.storage import FORMAT_VERSION
+from mctg.filling.review.session import ReviewSession
+from tests.filling.review.helpers import decide
+from tests.helpers import write_lines
 
 SIZES = {
     "hidden_size": 8,
@@ -18,21 +21,23 @@ SIZES = {
     "max_position_embeddings": 256,
     "initializer_range": 0.5,
 }
-SMALL = {
-    "compose": {"adapter_width": 8, "rank": 2},
-    "ctrl": {},
-    "contrastive-prefix": {"table_width": 4},
-    "meta-dcg": {},
-    "cat-prompt": {},
-    "dis-lens": {"latent_width": 4},
-    "prior": {"latent_width": 4, "flow_width": 4, "flow_blocks": 2, "flow_max_updates": 2},
-    "fudge": {"width": 4},
-    "pplm": {},
-    "in-context": {"shots": 1},
-    "mean-difference": {},
-    "meta-ctrl": {"lora_rank": 2},
-    "fluent": {"lora_rank": 2},
-}
+SMALL = {"fluent": {"lora_rank": 2}}
+"""Add each method whose stored form has changed since the last version."""
+
+
+def fill_and_review(rows, options, home):
+    table, out = write_lines(home / "table.jsonl", rows[::4]), home / "new.csv"
+    mctg.fill(table, add=5, out=out, options=options | {"natural.enabled": False}, tries=99)
+    session = ReviewSession.open(out)
+    decide(session, 0, "edit", "Edited and moved.", labels=("positive", "past"))
+    decide(session, 1, "reject")
+    decide(session, 2, "keep")
+    decide(session, -1, "edit", "Rescued.")
+    mctg.review(out, out=home / "kept.jsonl")
+    shutil.rmtree(home / ".new.csv.unfinished", ignore_errors=True)
+    note = home / "new.csv.fill.json"
+    note.write_text(note.read_text().replace(str(home.parent), "HOME"))
+
 
 if __name__ == "__main__":
     home = Path(__file__).parent.resolve() / f"v{FORMAT_VERSION}"
@@ -51,8 +56,7 @@ if __name__ == "__main__":
     judge = {"judge": {"model": bert, "max_updates": 2}, "perplexity.model": gpt2}
     expected = {"texts": {}}
     for name, settings in SMALL.items():
-        settings |= {} if name in ("in-context", "mean-difference") else {"max_updates": 2}
-        settings |= {"encoder": bert} if "latent_width" in settings else {}
+        settings |= {"max_updates": 2}
         generator = mctg.train(
             rows, name, split="acd:0", options=shared | settings, out=home / name
         )
@@ -60,11 +64,14 @@ if __name__ == "__main__":
     expected["verdicts"] = mctg.judge(rows, home / "judge", options=judge).verdicts(
         corpus.texts[::9]
     )
-    options = shared | judge | {"natural.max_updates": 2}
+    options = shared | judge | {"natural.max_updates": 2, "natural.sense_model": ""}
     results = mctg.bench(
         rows, ["uncontrolled", "real-text"], out=home / "run", options=options, max_splits=1
     )
     expected["rows"] = results.rows
+    mctg.report(home / "run", bundle=home / "bundle.zip")
+    learning = {"max_updates": 2, "judge.max_updates": 2, "judge.model": bert}
+    fill_and_review(rows, shared | learning, home / "filled")
     expected["unseen"] = [
         s.unseen for s in mctg.splits(rows, "hold-out", out=home / "unseen.jsonl")
     ]

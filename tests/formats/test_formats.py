@@ -51,6 +51,8 @@ def test_a_split_file_gives_the_same_splits(home, expected, corpus):
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_a_filled_file_keeps_its_texts_and_its_review(tmp_path, ending):
     home = shutil.copytree(Path(__file__).parent / "v2" / "filled", tmp_path / "stored")
+    if ending == ".csv":  # As a spreadsheet saves it.
+        (home / "new.csv").write_bytes((home / "new.csv").read_bytes().replace(b"True", b"TRUE"))
     counts = mctg.review(home / f"new{ending}", out=home / "all.jsonl", merged=True)
     assert counts == {"kept": 3, "rejected": 1, "undecided": 1, "exported": 9}
     texts = ["=late again, très late", "-edited by the reviewer", "'=quoted already"]
@@ -58,3 +60,13 @@ def test_a_filled_file_keeps_its_texts_and_its_review(tmp_path, ending):
     assert read_lines(home / "all.jsonl")[6:] == [new | {"text": text} for text in texts]
     merged = mctg.load(home / "merged.csv").corpus
     assert (list(merged.texts[6:]), merged.grid.aspects["mood"]) == (texts, ("+", "-"))
+
+
+def test_a_bundle_and_a_review_of_version_3_open_whole(tmp_path):
+    home = shutil.copytree(Path(__file__).parent / "v3", tmp_path / "stored")
+    rows = json.loads((home / "expected.json").read_text())["rows"][:2]
+    for found, stored in zip(mctg.report(home / "bundle.zip").results.rows, rows, strict=True):
+        assert (found["usable"], found["accuracy"]) == (stored["usable"], stored["accuracy"])
+    mctg.review(home / "filled" / "new.csv", out=home / "kept.jsonl")
+    kept = read_lines(home / "kept.jsonl")
+    assert kept == read_lines(home / "filled" / "kept.jsonl") and len(kept) == 3

@@ -99,6 +99,7 @@ def test_texts_are_copied_and_downloaded_and_a_bad_entry_is_explained(url, page,
     for name, bad, good, message in [
         ("Texts", "99", "2", "Texts must be a whole number from 1 to 16."),
         ("Seed", "1.5", "1", "Seed must be a whole number"),
+        ("Seed", "", "1", "Seed must be a whole number"),
         ("Texts", "", "2", "Texts must be a whole number from 1 to 16."),
         ("Opening", "word " * 90, opening, "leaves no room"),
     ]:
@@ -122,6 +123,32 @@ def test_texts_are_copied_and_downloaded_and_a_bad_entry_is_explained(url, page,
     assert read_lines(tmp_path / "texts.jsonl") == [{"text": text, **ASKED} for text in texts]
     with (tmp_path / "texts.csv").open(encoding="utf-8-sig", newline="") as file:
         assert [row["text"] for row in csv.DictReader(file)] == [f"\t{text}" for text in texts]
+
+
+def test_no_entry_changes_in_silence_and_texts_say_what_they_are_for(url, page):
+    page.goto(url)
+    write, texts = page.get_by_role("button", name="Write"), page.locator("#texts")
+    seed, topic = page.get_by_label("Seed"), page.get_by_label("topic")
+    seed.fill("", timeout=60_000)
+    seed.press_sequentially("7e")
+    write.click()
+    expect(texts).to_contain_text("Seed must be a whole number")
+    seed.fill("7")
+    page.get_by_label("Strength").fill("99")
+    write.click()
+    expect(texts).to_contain_text("Strength must be a number from 0 to 20")
+    page.get_by_label("Strength").fill("2")
+    topic.fill("cars")
+    seed.click()
+    write.click()
+    expect(texts).to_contain_text("Unknown topic attribute 'cars'")
+    topic.fill("Restaurants")
+    seed.click()
+    write.click()
+    seed.fill("8")
+    write.click()
+    heading = re.compile(r"For \w+ / restaurants / \w+, with seed 8, strength 2\.")
+    expect(texts).to_contain_text(heading, timeout=30_000)
 
 
 def status(url, path="/api/about", body=None, **headers):
@@ -163,4 +190,5 @@ def test_beyond_loopback_the_printed_token_is_needed(generator, page, command):
             page.get_by_role("button", name="Write").click(timeout=60_000)
             expect(page.locator("#texts .sample")).to_have_count(4, timeout=30_000)
         else:
-            expect(page.locator("#text")).to_have_text("A new row.")
+            page.get_by_role("link", name="Start reviewing").click()
+            expect(page.locator("#rows .text")).to_have_text("A new row.")

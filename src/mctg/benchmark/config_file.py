@@ -95,7 +95,11 @@ def write_config(path: Path, text: str, datasets: Sequence[Dataset]) -> None:
 
 
 def _entry(dataset: Dataset, folder: Path) -> dict[str, Any]:
-    return dataset.arguments() or {"path": folder / f"{dataset.name}.jsonl", **dataset.roles()}
+    return dataset.arguments() or {
+        **dataset.roles(),
+        "path": folder / f"{dataset.name}.jsonl",
+        "text": dataset.columns.text,
+    }
 
 
 def _records(dataset: Dataset) -> list[dict[str, Any]]:

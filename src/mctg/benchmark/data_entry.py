@@ -11,7 +11,7 @@ from mctg.data.dataset import Dataset, load
 
 class DataEntry(Settings):
     path: str
-    text: str | None = None
+    text: str | list[str] | None = None
     aspects: list[str] = Field(default_factory=list)
     group: str | None = None
     describe: dict[str, dict[str, str]] | None = None

@@ -13,7 +13,7 @@ from mctg.data.named.catalogue import catalogue
 
 def run_data(manifest: Mapping[str, Any], given: Sequence[Any]) -> dict[str, Dataset]:
     """By name. Each of `given` stands in for the data set whose rows it has."""
-    if manifest["datasets"].keys() - manifest.get("setups", {}).keys():
+    if manifest["datasets"].keys() - manifest["setups"].keys():
         raise MctgError(
             "An earlier release made this run, and did not record how to score more texts. Run its "
             "`mctg bench` command again; nothing is retrained."
@@ -31,7 +31,7 @@ def run_data(manifest: Mapping[str, Any], given: Sequence[Any]) -> dict[str, Dat
 def data_at_hand(manifest: Mapping[str, Any], given: Sequence[Any]) -> dict[str, Dataset]:
     found = {}
     for name, about in manifest["datasets"].items():
-        stored = dict(manifest.get("setups", {}).get(name, {}).get("data", {}))
+        stored = dict(manifest["setups"].get(name, {}).get("data", {}))
         path = stored.pop("path", "")
         entry = DataEntry.parse({"path": path, **stored}, "data")
         # A name is fetched only if nothing given will do, and a failure to fetch it is reported.

@@ -20,7 +20,7 @@ LOCAL = "local:"
 _REAL_ROWS = ("real-text", "nearest-seen")
 _PATH = re.compile(r"(^|^meta-|=)(?:[A-Za-z]:[\\/]|~?/|\\\\)(?:[^=]*[\\/])?")
 _URL = re.compile(r"\b[a-z][a-z0-9+.-]*://\S+", re.IGNORECASE)
-_SECRET = re.compile(
+SECRET = re.compile(
     r"api.?key|secret|password|credential|authorization|(access|api|auth|hf).?token|^token$",
     re.IGNORECASE,
 )
@@ -54,14 +54,14 @@ def pack(folder: RunFolder, manifest: Mapping[str, Any], datasets: Mapping[str, 
             "as in --method mine -O mine.method=FILE.py:Class."
         )
     about["datasets"] = {name: manifest["datasets"][name] for name in names}
-    setups = manifest.get("setups", {})
+    setups = manifest["setups"]
     about["setups"] = {name: _setup(setups[name]) for name in names if name in setups}
     return Bundle(folder.path.resolve().name, about | {"versions": versions()}, trials)
 
 
 def portable(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {portable(k): "" if _SECRET.search(k) else portable(v) for k, v in value.items()}
+        return {portable(k): "" if SECRET.search(k) else portable(v) for k, v in value.items()}
     if isinstance(value, list):
         return list(map(portable, value))
     if isinstance(value, str):

@@ -64,11 +64,17 @@ def object_of(fields: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def array_of(items: Mapping[str, Any]) -> dict[str, Any]:
+    return {"type": "array", "items": dict(items)}
+
+
 @dataclass(frozen=True)
 class Task(Generic[T]):
     question: Callable[[Size], Question]
     read: Callable[[Reply], T | None]
     """It gives None for a reply that holds no answer, which is then not kept."""
+    optional: bool = False
+    """Whether the job can do without its answer, which then says nothing of the model."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +155,9 @@ class ChatClient:
         waiting, errors = list(enumerate(tasks))[::-1], list[Exception]()
 
         async def work(alone: bool = False) -> None:
-            while waiting and not errors and not (alone and self._reached and self._answered):
+            while waiting and not errors:
+                if alone and self._reached and (self._answered or waiting[-1][1].optional):
+                    return
                 index, task = waiting.pop()
                 try:
                     take(index, await self._answer(task, connection, ledger))
@@ -169,7 +177,7 @@ class ChatClient:
         model = self.settings.model_dump(include=ChatSettings.model_fields.keys() - {*PACE})
         name = digest(model, asdict(task.question(Size())))
         if (kept := ledger.answer(name)) and (value := task.read(Reply(**kept))) is not None:
-            self._answered = True
+            self._answered |= not task.optional
             return Answer(value)
         tries, probe = 0, 0
         while True:
@@ -185,13 +193,13 @@ class ChatClient:
                     continue
                 if value is None:
                     ledger.settle(entry, fault="blank or unreadable")
-                    self._give_up_early(outcome)
+                    self._give_up_early(task, outcome)
                 else:
                     ledger.keep(name, asdict(outcome))
-                    self._answered = True
+                    self._answered |= not task.optional
                 return Answer(value)
             if outcome.kind == "filtered" or (outcome.kind == "not a completion" and self._reached):
-                self._give_up_early(outcome)
+                self._give_up_early(task, outcome)
                 return Answer(None, outcome.kind == "filtered")
             if outcome.kind in TEMPORARY and tries < self.settings.retries:
                 tries += 1
@@ -299,8 +307,8 @@ class ChatClient:
             log.warning(f"{self.server.model} is busy, and asks us to wait {wait:.0f} s.")
         await anyio.sleep(wait)
 
-    def _give_up_early(self, outcome: Reply | Fault) -> None:
-        self._useless += 1
+    def _give_up_early(self, task: Task[T], outcome: Reply | Fault) -> None:
+        self._useless += not task.optional
         if self._answered or self._useless < _HOPELESS_REPLIES:
             return
         if isinstance(outcome, Fault):

@@ -107,6 +107,23 @@ def texts_in(reply: Reply, style: Style) -> list[str]:
     return [clean for text in texts if (clean := _tidied(text, style))]
 
 
+def records_in(reply: Reply, fields: Sequence[str], style: Style) -> list[list[str]]:
+    """The texts of each JSON object that has all these fields."""
+    found = json_in(reply) if _starts_at_once(reply.text) or not reply.cut_off else None
+    if isinstance(found, dict):
+        found = next((inner for inner in found.values() if isinstance(inner, list)), [found])
+    items = [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
+    records = []
+    for item in items[:-1] if reply.cut_off else items:
+        named = {name.casefold(): value for name, value in item.items()}
+        given: list[Any] = [named.get(name.casefold()) for name in fields]
+        if all(isinstance(part, str) for part in given):
+            parts = [_tidied(part, style) for part in given]
+            if any(parts) and all(new or not old.strip() for new, old in zip(parts, given)):
+                records.append(parts)
+    return records
+
+
 def one_text_in(reply: Reply, style: Style) -> str:
     """The text of a reply that was asked for one. One that is cut off is a stub if reasoning has
     taken its room, and otherwise a long text."""

@@ -20,6 +20,7 @@ class ChatSettings(Settings):
     endpoint_model: str = Field("", description="the model to ask there")
     parameters: dict[str, Any] = Field({}, description="fields to add to each request")
     omit: tuple[str, ...] = Field((), description="fields to leave out of each request")
+    mask: bool = Field(True, description="send invented e-mail addresses and long numbers")
     timeout: float = Field(60, gt=0, description="seconds a request")
     retries: int = Field(5, ge=0, description="further tries, with back-off")
     concurrency: int = Field(16, ge=1, description="the most requests in flight")

@@ -20,7 +20,6 @@ from mctg.cli.options import (
     Json,
     MaxRequests,
     MaxTotalTokens,
-    Overwrite,
     Seed,
     SettingFlags,
     Trust,
@@ -32,7 +31,7 @@ from mctg.core.progress import log
 from mctg.reporting.table import ReportTable, percent
 
 if TYPE_CHECKING:
-    from mctg.filling.api import FillResult
+    from mctg.filling.result import FillResult
 
 _CELLS = "ASPECT=ATTRIBUTE[,...]"
 _COUNTS = ("had", "candidates", "rejected", "duplicates", "spares", "written", "shortfall")
@@ -58,12 +57,20 @@ def _new_attributes(entries: list[str], reading: DataFlags) -> tuple[dict[str, A
     return new, replace(reading, describe=described)
 
 
+def _chat(help: str, *names: str) -> Any:
+    return Option(*names, help=help, rich_help_panel="With a chat model")
+
+
 def fill(
     data: Data,
     *,
-    per_cell: Annotated[int, Option(help="Bring each cell up to this many texts.")],
+    per_cell: Annotated[
+        str | None, Option(metavar="N|median|max", help="Bring each cell up to this many rows.")
+    ] = None,
+    add: Annotated[int | None, Option(help="Or spread N rows over the thinnest cells.")] = None,
     out: Annotated[
-        Path | None, Option(help="A file for the new rows; its ending picks the format.")
+        Path | None,
+        Option(help="A file for the new rows, in any table format, or one to top up."),
     ] = None,
     method: Annotated[
         str | None,
@@ -91,9 +98,20 @@ def fill(
     rehearse: Annotated[
         bool, Option("--rehearse", help="Measure the writer on cells that the table has.")
     ] = False,
+    instructions: Annotated[str, _chat("Your own words on what to write.")] = "",
+    plan: Annotated[Path | None, _chat("The plan's file, if not OUT.plan.toml.")] = None,
+    plan_only: Annotated[
+        bool, _chat("Write the plan for you to edit, and stop.", "--plan-only")
+    ] = False,
+    no_plan: Annotated[bool, _chat("Write without a plan.", "--no-plan")] = False,
+    no_critic: Annotated[
+        bool, _chat("Save the requests that check labels.", "--no-critic")
+    ] = False,
     max_requests: MaxRequests = None,
     max_total_tokens: MaxTotalTokens = None,
-    overwrite: Overwrite = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace the --out file, but for its reviewed rows.")
+    ] = False,
     preset: DefaultedPreset = None,
     seed: Seed = 0,
     device: Device = "auto",
@@ -103,13 +121,20 @@ def fill(
     tuning: SettingFlags,
 ) -> None:
     """Write texts for a table's empty and thin cells."""
-    if out is None and not (dry_run or rehearse):
+    if plan and no_plan:
+        raise MctgError("--plan and --no-plan contradict each other. Leave one out.")
+    if out is None and not (dry_run or rehearse or plan_only):
         raise MctgError("Name a file for the new rows with --out, as in --out new.csv.")
     attributes, reading = _new_attributes(new or [], reading)
     dataset = reading.load(data)  # A fault in it is named before torch is imported.
     filled = mctg.fill(
         dataset,
         per_cell,
+        add=add,
+        instructions=instructions,
+        plan=plan or not no_plan,
+        plan_only=plan_only,
+        critic=not no_critic,
         out=out,
         overwrite=overwrite,
         only=_patterns(only, "--only"),
@@ -128,18 +153,20 @@ def fill(
         trust=trust,
         cross=cross,
     )
-    if not dry_run and (short := sum(cell["shortfall"] for cell in filled.cells)):
+    if not (dry_run or plan_only) and (short := sum(cell["shortfall"] for cell in filled.cells)):
         spent = max(c["tried"] // (c["written"] + c["shortfall"]) for c in filled.cells)
         fix = "The cap was reached. Raise it" if filled.capped else f"Raise --tries above {spent}"
-        again = f" and run the command again{' with --overwrite' if filled.rows else ''}"
-        again += ", which goes on from here" if out else ""
-        log.warning(f"{short} text(s) short. {fix}{again}.")
+        again = ", which goes on from here" if out else ""
+        log.warning(f"{short} text(s) short. {fix} and run the command again{again}.")
     if as_json:
-        found = {name: getattr(filled, name) for name in ("cells", "method", "usage", "estimate")}
+        names = ("cells", "method", "usage", "estimate", "dropped", "plan")
+        found = {name: getattr(filled, name) for name in names}
         written = {"out": str(out) if filled.rows else None, "rows": len(filled.rows)}
         print_json(written | found | (filled.rehearsal or {}))
     elif filled.estimate:
         _print_estimate(filled.cells, filled.estimate)
+    elif filled.plan and plan_only:
+        say(f"The plan has {len(filled.plan['cells'])} cell(s). Edit it, and then fill.")
     elif filled.cells:
         _print_outcome(filled, out)
 
@@ -209,13 +236,22 @@ def review(
     keep_all: Annotated[
         bool, Option("--keep-all", help="Keep every undecided row, and export.")
     ] = False,
-    overwrite: Overwrite = False,
+    workbook: Annotated[
+        Path | None, Option(metavar="FILE.xlsx", help="Write the rows for a colleague to review.")
+    ] = None,
+    read: Annotated[
+        Path | None, Option(metavar="FILE.xlsx", help="Take back that workbook, filled in.")
+    ] = None,
+    overwrite: Annotated[
+        bool,
+        Option("--overwrite", help="Replace the file, or let --read overrule later decisions."),
+    ] = False,
     host: Host = "127.0.0.1",
     port: Annotated[int, Option(help="0 takes any free one.")] = 7861,
     as_json: Json = False,
     reading: DataFlags,
 ) -> None:
-    """Keep, reject, edit or replace the rows that `fill` wrote, and export the kept ones."""
+    """Review the rows that `fill` wrote, cell by cell, and export the kept ones."""
     describes_table = replace(reading, text=None) != DataFlags()
     if describes_table and data is None:
         raise MctgError(
@@ -229,6 +265,8 @@ def review(
         out=out,
         merged=merged,
         keep_all=keep_all,
+        workbook=workbook,
+        read=read,
         overwrite=overwrite,
         host=host,
         port=port,
@@ -239,5 +277,9 @@ def review(
     say("{kept} kept, {rejected} rejected, {undecided} undecided.".format_map(counts))
     if out:
         say(f"Wrote {counts['exported']} row(s) to {out}.")
+    elif workbook:
+        say(
+            f"Wrote {counts['exported']} row(s) to {workbook}. Take it back with --read {workbook}."
+        )
     elif counts["kept"]:
-        say("To export the kept rows, run the same command with --out FILE.")
+        say("To export the kept rows, run `mctg review` with --out FILE.")

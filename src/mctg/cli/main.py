@@ -14,6 +14,7 @@ from mctg.cli.output import plain
 from mctg.core.errors import MctgError
 from mctg.core.memory import reuse_freed_memory
 from mctg.core.progress import log, stderr
+from mctg.core.python_terms import IN_A_COMMAND
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (
@@ -53,6 +54,7 @@ def main(arguments: list[str] | None = None) -> None:
     handler, level = _ToStderr(), log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
+    mode = IN_A_COMMAND.set(True)
     try:
         app(arguments, prog_name="mctg")
     except MctgError as error:
@@ -62,5 +64,6 @@ def main(arguments: list[str] | None = None) -> None:
         log.error(f"Error: {error}. Fix that and run the same command again.")
         sys.exit(2 if isinstance(error, PermissionError | NotADirectoryError) else 1)
     finally:
+        IN_A_COMMAND.reset(mode)
         log.removeHandler(handler)
         log.setLevel(level)

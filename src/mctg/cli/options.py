@@ -90,7 +90,7 @@ class FileFlags:
 
 @dataclass(frozen=True)
 class DataFlags(FileFlags):
-    text: Annotated[str | None, _in("Data", "The column that holds the text.")] = None
+    text: Annotated[list[str] | None, _in("Data", "A column of text. Repeatable.")] = None
     aspect: Annotated[list[str] | None, _in("Data", "A column of labels. Repeatable.")] = None
     group: Annotated[str | None, _in("Data", "A column whose rows must stay together.")] = None
     describe: Annotated[
@@ -114,7 +114,8 @@ class DataFlags(FileFlags):
             described.setdefault(aspect, {})[attribute] = words
         arguments = dataclasses.asdict(self)
         del arguments["aspect"]
-        return arguments | {"aspects": self.aspect or (), "describe": described}
+        text = self.text[0] if self.text and len(self.text) == 1 else self.text or None
+        return arguments | {"text": text, "aspects": self.aspect or (), "describe": described}
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ def require_at_least(least: int, **values: float | None) -> None:
     """Refuse any of the named counts that is given and is below `least`."""
     for name, value in values.items():
         if value is not None and value < least:
-            raise MctgError(f"{name.replace('_', '-')} must be at least {least}, not {value}.")
+            raise MctgError(f"--{name.replace('_', '-')} must be at least {least}, not {value}.")
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -183,7 +183,7 @@ class _StoredRun(_OrderedManifest):
     methods: dict[str, _StoredMethod]
     scorers: dict[str, _Object]
     revisions: dict[str, str]
-    setups: dict[str, _StoredSetup] = {}
+    setups: dict[str, _StoredSetup]
     suite: _StoredSuite | None = None
     cells: Sequence[_StoredCell]
 

@@ -5,12 +5,13 @@ and never change it.
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from mctg.core.errors import MctgError
-from mctg.core.hashing import digest_files
+from mctg.core.hashing import digest, digest_files
 from mctg.core.settings import Settings
 
 FORMULA_GUARD_OF_VERSION_2 = "'"
@@ -71,8 +72,25 @@ def decoding_corrections(precision: str) -> list[object]:
     return ["centred logits"] if precision == "bfloat16" else []
 
 
+def row_names_of_version_2(columns: Mapping[str, Sequence[Any]], marker: str) -> dict[str, int]:
+    """A review named a row after all its cells. This has each row's number under that name, and
+    under those that it had before a spreadsheet respelt its marker."""
+    names = {}
+    for spelling in ("True", "true", None):
+        met: Counter[str] = Counter()
+        for number, cells in enumerate(zip(*columns.values())):
+            values = {name: str(getattr(cell, "value", cell)) for name, cell in zip(columns, cells)}
+            values |= {marker: spelling} if spelling else {}
+            content = digest({name: value for name, value in values.items() if value})
+            names[f"{content}-{met[content]}"] = number
+            met[content] += 1
+    return names
+
+
 def upgraded(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     """The content of the JSON file `path`, in today's format."""
+    if stored["format_version"] < 3 and stored["kind"] == "run":
+        stored = stored | {"setups": stored.get("setups", {})}
     if stored["format_version"] > 1:
         return stored
     kind, added = stored["kind"], {}

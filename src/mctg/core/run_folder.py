@@ -120,7 +120,7 @@ class RunFolder(JobStore):
                 if reading := read.get(cell["job"], {}).get(READER):
                     cell["scorers"][READER] = reading
                     cell["bases"] |= {READER: bases[cell["job"]].get(READER, "")}
-            setups = old.get("setups", {}) | plan["setups"]
+            setups = old["setups"] | plan["setups"]
             merged["setups"] = {name: setups[name] for name in merged["datasets"] if name in setups}
             merged["revisions"] = old["revisions"] | plan["revisions"]
             write_manifest(self.path, "run", {**plan, **merged, "cells": kept + plan["cells"]})

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from mctg.core.errors import MctgError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 _SPARE = re.compile(r"lost\+found|\..*\.(partial|checkpoints-[\w-]+)")
 

@@ -16,6 +16,10 @@ from mctg.data.table import Table
 MAX_ATTRIBUTES = 200
 MAX_TEXT_CHARACTERS = 100_000
 MARKER = "generated"
+CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+"""The characters that not every format of table can hold."""
+PART = "\N{PARAGRAPH SEPARATOR}"
+"""What joins the texts of one row's several text columns, so that they can be parted again."""
 TRUTH = {
     **{"false": "true", "0": "1", "no": "yes", "f": "t", "n": "y"},
     **{"falsch": "wahr", "faux": "vrai", "falso": "verdadero", "onwaar": "waar"},
@@ -48,9 +52,29 @@ class Columns:
     passed_over: tuple[str, ...] = ()
     """Ignored columns whose values repeat as labels do."""
 
+    more_texts: tuple[str, ...] = ()
+    """Further columns of text, such as a body after its title."""
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return self.text, *self.more_texts
+
     @property
     def ignored(self) -> list[str]:
-        return [name for name in self.header if name not in (self.text, self.group, *self.aspects)]
+        roles = (*self.texts, self.group, *self.aspects)
+        return [name for name in self.header if name not in roles]
+
+
+def joined(parts: Iterable[str]) -> str:
+    return PART.join(part.replace(PART, "\n").strip() for part in parts)
+
+
+def row_texts(table: Table, names: Sequence[str]) -> list[str]:
+    """Each row's text, or its several texts joined. It is empty if they all are."""
+    if len(names) == 1:
+        return table.columns[names[0]]
+    texts = map(joined, zip(*(table.columns[name] for name in names)))
+    return [text if text.strip() else "" for text in texts]
 
 
 def is_true(cell: str) -> bool:
@@ -104,24 +128,24 @@ def find_text_column(table: Table, text: str | None = None) -> str:
 
 
 def choose_columns(
-    table: Table, text: str | None, aspects: Sequence[str], group: str | None
+    table: Table, texts: Sequence[str], aspects: Sequence[str], group: str | None
 ) -> Columns:
     """Take the user's word for each role, and guess the rest."""
-    text = find_text_column(table, text)
+    text, *more = [find_text_column(table, name) for name in texts] or [find_text_column(table)]
     group = group and match_name("column", group, table.columns)
     chosen = [match_name("column", name, table.columns) for name in aspects]
     passed_over: list[str] = []
     if not chosen:
-        others = [name for name in table.columns if name not in (text, group)]
+        others = [name for name in table.columns if name not in (text, *more, group)]
         chosen, passed_over = _guess_aspects(table, others)
-    if formulas := unsaved_formulas(table, [text, *chosen] if chosen else table.columns):
+    if formulas := unsaved_formulas(table, [text, *more, *chosen] if chosen else table.columns):
         raise MctgError(formulas)
     if not chosen:
         raise MctgError(
             f"No column of {table.source} looks like an aspect (2 to {MAX_ATTRIBUTES} "
             f"labels that repeat). Pass --aspect with some of: {', '.join(table.columns)}."
         )
-    for name, count in Counter([text, group, *chosen]).items():
+    for name, count in Counter([text, *more, group, *chosen]).items():
         if count > 1:
             raise MctgError(f"The column {name!r} is named twice among --text, --aspect, --group.")
     for name in chosen:
@@ -132,13 +156,14 @@ def choose_columns(
             )
         if name == "text":
             raise MctgError("An aspect cannot be called 'text': outputs need that key. Rename it.")
-    for number, value in enumerate(table.columns[text], 1):
+    for number, value in enumerate(row_texts(table, [text, *more]), 1):
         if len(value) > MAX_TEXT_CHARACTERS:
             raise MctgError(
                 f"Text {number} of {table.source} has {len(value):,} characters; the limit is "
                 f"{MAX_TEXT_CHARACTERS:,}. Shorten it, or look there for an unclosed quote."
             )
-    return Columns(tuple(table.columns), text, tuple(chosen), group, tuple(passed_over))
+    roles = text, tuple(chosen), group
+    return Columns(tuple(table.columns), *roles, tuple(passed_over), tuple(more))
 
 
 def _guess_text(table: Table) -> str:

@@ -13,7 +13,14 @@ from mctg.core.errors import MctgError
 from mctg.core.grid import Combination, Grid, match_name
 from mctg.core.progress import log
 from mctg.data.cells import MissingCell
-from mctg.data.columns import Columns, choose_columns, unsaved_formulas, written_rows
+from mctg.data.columns import (
+    PART,
+    Columns,
+    choose_columns,
+    row_texts,
+    unsaved_formulas,
+    written_rows,
+)
 from mctg.data.corpus import Corpus, canonical
 from mctg.data.export import Export
 from mctg.data.formats.json import parse_lines
@@ -42,6 +49,7 @@ class Dataset:
     """The notes that only the user can settle."""
     source: Any = field(default=None, repr=False, compare=False)
     file_options: FileOptions = field(default_factory=FileOptions, repr=False)
+    parted_texts: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
     def arguments(self) -> dict[str, Any] | None:
         """The `path` and the other arguments with which `load` gives it again, unless it is only in
@@ -56,7 +64,7 @@ class Dataset:
 
     def roles(self) -> dict[str, Any]:
         roles = {
-            "text": self.columns.text,
+            "text": list(self.columns.texts) if self.columns.more_texts else self.columns.text,
             "aspects": list(self.columns.aspects),
             "group": self.columns.group,
             "describe": self.grid.to_json()["descriptions"],
@@ -66,9 +74,12 @@ class Dataset:
     def export(self) -> Export:
         """The table's own rows, read again as they are."""
         table = read_table(self.source, self.file_options, exact=True)
-        roles = (self.columns.text, *self.columns.aspects)
-        text, *aspects = (match_name(f"column of {table.source}", n, table.columns) for n in roles)
-        return Export(table, text, aspects)
+        return Export.of(table, self.columns.texts, self.columns.aspects)
+
+    @property
+    def parted(self) -> Corpus:
+        """The corpus, in which the texts of several columns can be parted again."""
+        return replace(self.corpus, texts=self.parted_texts) if self.parted_texts else self.corpus
 
     @property
     def grid(self) -> Grid:
@@ -113,7 +124,7 @@ class Dataset:
 def load(
     data: Any,
     *,
-    text: str | None = None,
+    text: str | Sequence[str] | None = None,
     aspects: Sequence[str] = (),
     group: str | None = None,
     describe: Mapping[str, Mapping[str, str]] | None = None,
@@ -126,7 +137,8 @@ def load(
     """Read labelled text from a table file, a folder or zip in the paper's layout, a frame, a
     name that `mctg.list_data` gives, or `"sample"`, the model-written corpus that ships with mctg.
 
-    `text`, `aspects` and `group` name columns where they cannot be told. `describe` gives
+    `text`, `aspects` and `group` name columns where they cannot be told. Several `text`
+    columns are read as one text, with a blank line between them. `describe` gives
     obscure labels words, as in `{"topic": {"opener": "hotels"}}`. `sheet` names a sheet or a
     split, `header` is the number of the header's row, or 0 if there is none, and `missing` lists
     words that stand for a missing value, such as `NA`.
@@ -142,16 +154,19 @@ def load(
     parts = parts_of(path) if path and is_layout(path) else {}
     tables = [read_table(data, options)]
     tables += [read_table(data, options, part=JUDGE_FILE)] if JUDGE_FILE in parts else []
-    columns = choose_columns(
-        tables[0], text, [aspects] if isinstance(aspects, str) else aspects, group
-    )
+    texts, aspects = ([one] if isinstance(one, str) else one or () for one in (text, aspects))
+    columns = choose_columns(tables[0], texts, aspects, group)
     has_splits = SPLIT_FILE in parts and (not public or columns.aspects == tuple(public.aspects))
     notes = [note for table in tables for note in table.notes]
     corpora, skipped = _corpora(tables, columns, describe or {}, notes)
+    parted = corpora[0].texts if columns.more_texts else ()
+    if parted:
+        corpora = [replace(c, texts=tuple(map(_in_paragraphs, c.texts))) for c in corpora]
     if columns.ignored:
         notes.append(
-            f"Took {columns.text!r} as the text and {_some(columns.aspects)} as aspects; "
-            f"ignored {_some(columns.ignored)}. Change that with --text, --aspect, --group."
+            f"Took {' and '.join(map(repr, columns.texts))} as the text and "
+            f"{_some(columns.aspects)} as aspects; ignored {_some(columns.ignored)}. Change that "
+            "with --text, --aspect, --group."
         )
     if skipped:
         notes.append(
@@ -172,7 +187,12 @@ def load(
         doubts,
         Path(data).expanduser().absolute() if path else data,
         options,
+        parted,
     )
+
+
+def _in_paragraphs(text: str) -> str:
+    return "\n\n".join(filter(None, text.split(PART)))
 
 
 def file_options(
@@ -218,8 +238,14 @@ def _doubts(table: Table, columns: Columns, options: FileOptions) -> list[str]:
     return [*doubts, formulas] if formulas else doubts
 
 
-def as_dataset(data: Any) -> Dataset:
-    return data if isinstance(data, Dataset) else load(data)
+def as_dataset(
+    data: Any, text: str | Sequence[str] | None = None, aspects: Sequence[str] = ()
+) -> Dataset:
+    if not isinstance(data, Dataset):
+        return load(data, text=text, aspects=aspects)
+    if text or aspects:
+        raise MctgError("This data set is loaded already. Name its columns in mctg.load.")
+    return data
 
 
 def _corpora(
@@ -243,7 +269,9 @@ def _corpora(
     corpora: list[Corpus] = []
     skipped = 0
     for table in tables:
-        texts = [value.strip() for value in column(table, columns.text)]
+        names = [match_name(f"column of {table.source}", n, table.columns) for n in columns.texts]
+        texts = row_texts(table, names)
+        texts = texts if columns.more_texts else [text.strip() for text in texts]
         labels = zip(*(map(spelt[a].get, column(table, a)) for a in columns.aspects))
         # Rows share the one tuple of their combination.
         cells: dict[Any, Combination] = {}
@@ -262,7 +290,7 @@ def _corpora(
         }
         grid = corpora[0].grid if corpora else Grid(found).describe(describe)
         _check_attributes(table.source, found, grid)
-        roles = (columns.text, columns.group, *columns.aspects)
+        roles = (*columns.texts, columns.group, *columns.aspects)
         written = list(compress(written_rows(table, roles), combinations))
         corpora.append(Corpus.build(grid, texts, tuple(filter(None, combinations)), kept, written))
     return corpora, skipped

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from mctg.core.errors import MctgError
+from mctg.core.grid import match_name
 from mctg.core.progress import log
 from mctg.core.storage import atomic, check_ending, check_new_file, json_lines
 from mctg.data.cells import cell_text, flat_text, json_value, native
-from mctg.data.columns import TRUTH, find_marker, free_marker, is_true
+from mctg.data.columns import PART, TRUTH, find_marker, free_marker, is_true
 from mctg.data.formats.csv import (
     SEPARATORS,
     delimited_text,
@@ -94,11 +95,29 @@ class Export:
     table: Table
     text: str
     aspects: Sequence[str]
+    more_texts: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, table: Table, texts: Sequence[str], aspects: Sequence[str]) -> "Export":
+        """With the columns in this table's spelling."""
+        (text, *more), labels = (
+            [match_name(f"column of {table.source}", name, table.columns) for name in names]
+            for names in (texts, aspects)
+        )
+        return cls(table, text, labels, more)
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.text, *self.more_texts]
+
+    def parts(self, text: str) -> Flat:
+        """A row's text, by column."""
+        return dict(zip(self.texts, text.split(PART) if self.more_texts else [text]))
 
     @cached_property
     def marker(self) -> str:
         """The column that tells model-written rows from real ones."""
-        roles = [self.text, *self.aspects]
+        roles = [*self.texts, *self.aspects]
         return find_marker(self.table, roles) or free_marker(self.table)
 
     def rows(self, given: Sequence[Mapping[str, Any]]) -> list[Flat]:
@@ -129,7 +148,7 @@ class Export:
         if ending in FLAT:
             write_sheet(path, self._sheet(rows, merged, ending in DELIMITED, own), dialect)
         elif not (own and ending == ".parquet" and self._write_below(path, rows, merged)):
-            records = [*(self._real_records(own) if merged else ()), *map(self.nested, rows)]
+            records = [*(self.real_records(own) if merged else ()), *map(self.nested, rows)]
             if ending == ".parquet":
                 self._check_keys()
             as_they_are = own or ending == ".parquet"
@@ -162,7 +181,7 @@ class Export:
             )
         for row in [*real, *rows]:
             if delimited and is_true(cell_text(row.get(self.marker))):
-                row = row | {self.text: guard(flat_text(row.get(self.text)))}
+                row = row | {name: guard(flat_text(row.get(name))) for name in self.texts}
                 if not (merged or own):
                     row |= {aspect: guard_label(flat_text(row[aspect])) for aspect in self.aspects}
             yield [row.get(name) for name in names]
@@ -175,7 +194,7 @@ class Export:
         for row, record, change in zip(self.table.flat_records(), self.table.records, changes):
             yield row | {f"{key} (JSON)": record.get(key) for key in objects} | change
 
-    def _real_records(self, own: bool) -> Iterator[Mapping[str, Any]]:
+    def real_records(self, own: bool = False) -> Iterator[Mapping[str, Any]]:
         for record, change in zip(self.table.records, self._changes(own)):
             for name, value in change.items():
                 record = _placed(record, self.table.keys.get(name, (name,)), value)
@@ -190,7 +209,7 @@ class Export:
             written = marks is not None and is_true(marks[number])
             change: Flat = {} if own and marks else {self.marker: written}
             if written and guarded:
-                change[self.text] = unguard(record.get(self.text) or "")
+                change |= {name: unguard(record.get(name) or "") for name in self.texts}
             yield change
 
     def _check_keys(self) -> None:

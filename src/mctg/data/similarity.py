@@ -7,21 +7,16 @@ from functools import lru_cache
 
 import numpy as np
 from datasketch import MinHash, MinHashLSH
-from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer, TfidfVectorizer
-from sklearn.pipeline import make_pipeline
+from sklearn.feature_extraction.text import TfidfVectorizer
 
-from mctg.core.grid import Combination
-from mctg.data.corpus import Corpus, canonical
+from mctg.data.corpus import canonical
 from mctg.data.words import units, words
 
 _LONG_COPY_WORDS = 20
 
-_THRESHOLD = 0.7
+NEAR = 0.7
 # The index proposes 98% of the pairs at the threshold, and all but 1 in 10,000 at 0.8.
 _BANDS, _BAND_WIDTH = 32, 6
-
-_ROWS_A_CELL = 200
-_LONELIEST = 0.1
 
 _BLOCK = 1000
 _REAL_ROWS = 200
@@ -45,36 +40,34 @@ def _pieces(text: str) -> frozenset[str]:
     return frozenset(letters[i : i + 3] for i in range(max(1, len(letters) - 2)))
 
 
-def _are_near(first: str, second: str) -> bool:
+def likeness(first: str, second: str) -> float:
+    """The Jaccard index of their character trigrams."""
     a, b = _pieces(first), _pieces(second)
     shared = len(a & b)
-    return shared >= _THRESHOLD * (len(a) + len(b) - shared)
+    return shared / (len(a) + len(b) - shared)
 
 
 class NearDuplicates:
-    """Two texts are near-duplicates when their pieces have a Jaccard index of 0.7 or more.
+    """Two texts are near-duplicates when their likeness is 0.7 or more.
 
     A MinHash index proposes likely pairs, and only those are compared.
     """
 
-    def __init__(self, known: Iterable[str] = ()) -> None:
+    def __init__(self) -> None:
         self._blank = MinHash(_BANDS * _BAND_WIDTH, hashfunc=zlib.crc32)
         self._index = MinHashLSH(num_perm=_BANDS * _BAND_WIDTH, params=(_BANDS, _BAND_WIDTH))
-        for text in known:
-            self.add(text)
 
     def __contains__(self, text: str) -> bool:
-        return any(_are_near(text, other) for other in self._index.query(self._sketch(text)))
+        return any(likeness(text, other) >= NEAR for other in self._index.query(self._sketch(text)))
+
+    def near(self, text: str) -> dict[str, float]:
+        """Each known text that is near this one, with their likeness."""
+        found = {other: likeness(text, other) for other in self._index.query(self._sketch(text))}
+        return {other: alike for other, alike in found.items() if alike >= NEAR}
 
     def add(self, text: str) -> None:
         if text not in self._index:
             self._index.insert(text, self._sketch(text))
-
-    def add_if_new(self, text: str) -> bool:
-        """Remember `text` unless it is near a known or added one; say whether it was new."""
-        if new := text not in self:
-            self.add(text)
-        return new
 
     def _sketch(self, text: str) -> MinHash:
         sketch = self._blank.copy()
@@ -105,36 +98,6 @@ def _trigrams(text: str) -> list[tuple[str, str, str]]:
     """The start and the end of the text count as words."""
     padded = ["", *words(text), ""]
     return list(zip(padded, padded[1:], padded[2:]))
-
-
-class Novelty:
-    """A text is new to a cell if it is further from its nearest row there than nine in ten of
-    those rows are from theirs, by the cosine of character n-grams."""
-
-    def __init__(self, corpus: Corpus) -> None:
-        texts = {
-            cell: [corpus.texts[row] for row in rows[:_ROWS_A_CELL]]
-            for cell, rows in corpus.rows_by_combination().items()
-        }
-        # Hashing keeps the n-grams that the table lacks, which a vocabulary would leave out.
-        grams = HashingVectorizer(
-            analyzer="char_wb", ngram_range=(2, 4), alternate_sign=False, norm=None
-        )
-        self._terms = make_pipeline(grams, TfidfTransformer(sublinear_tf=True))
-        self._terms.fit([text for own in texts.values() for text in own])
-        self._rows = {cell: self._terms.transform(own) for cell, own in texts.items() if own}
-        self._limits = {}
-        for cell, rows in self._rows.items():
-            closeness = (rows @ rows.T).toarray()
-            np.fill_diagonal(closeness, 0)
-            self._limits[cell] = np.quantile(closeness.max(1), _LONELIEST)
-
-    def of(self, texts: Sequence[str], cells: Sequence[Combination]) -> list[bool]:
-        """False for a cell with no rows, since there is nothing to compare with."""
-        return [
-            cell in self._rows and bool((self._rows[cell] @ text.T).max() < self._limits[cell])
-            for text, cell in zip(self._terms.transform(texts), cells)
-        ]
 
 
 def varied_first(texts: Sequence[str], count: int, real: Sequence[str] = ()) -> list[str]:

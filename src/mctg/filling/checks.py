@@ -1,28 +1,25 @@
-"""What a candidate must pass: the labels of its cell, and a likeness to text that people write."""
+"""What a local writer's text must pass: its cell's labels, and a likeness to real text."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
-from mctg.core.grid import Combination
 from mctg.core.jobs import Job, JobStore, Workspace
 from mctg.core.settings import JudgeSettings
 from mctg.data.corpus import Corpus
-from mctg.data.similarity import Novelty
-from mctg.filling.plan import FillPlan
+from mctg.filling.cells import Asked, Verdict
+from mctg.filling.setup import LocalSetup
 from mctg.lm.models import WEIGHTS, ModelRef, load_tensors, save_tensors
-from mctg.scoring.contract import Reference, Scorer, Texts
+from mctg.scoring.contract import Reference
 from mctg.scoring.jobs import FitScorer
+from mctg.scoring.natural.scorer import Natural
 from mctg.training.classifier import Classifier, Encoder
 from mctg.training.loop import Session
 
-Verdict = Literal["mislabelled", "unnatural"] | float
-"""Why a candidate fails or, if it passes, how far its labels can be trusted, from 0 to 1."""
-Candidate = tuple[str, Combination]
-
-_VETO = 0.05
+_SURE = 0.9
+_UNNATURAL = Verdict(0, "It seems garbled or senseless.", "unnatural")
 # With fewer, a classifier has not learnt to tell the aspects apart. It turns down nearly every text
 # of a cell in which they disagree.
 _LEAST_UPDATES = 200
@@ -60,69 +57,66 @@ class Checks:
     """Both checks learn from the table alone, and only once there is a candidate to check."""
 
     corpus: Corpus
-    plan: FillPlan
+    setup: LocalSetup
     store: JobStore
-    lenient: bool
-    """A strong writer knows more than the table does, so doubt is no reason to drop its rows."""
 
     def prepare(self) -> None:
         """Refuse, before anything is written, a model that the checks cannot load."""
-        if self.plan.natural.settings["enabled"]:
-            self._fit_detector.scorer(None, self.plan.device).check()
+        if self.setup.natural.settings["enabled"]:
+            self._fit_detector.scorer(None, self.setup.device).check()
 
-    def verdicts(self, candidates: Sequence[Candidate]) -> list[Verdict]:
-        trust = dict(zip(candidates, self._trust(candidates))) if candidates else {}
-        natural = self._natural([text for text, cell in candidates if trust[text, cell]])
-        return [
-            "mislabelled" if not trust[c] else "unnatural" if natural[c[0]] is False else trust[c]
-            for c in candidates
-        ]
+    def verdicts(self, candidates: Sequence[Asked]) -> list[Verdict]:
+        labelled = self._labelled(candidates) if candidates else []
+        texts = [text for (text, _), verdict in zip(candidates, labelled) if not verdict.fault]
+        if not texts or not self.setup.natural.settings["enabled"]:
+            return labelled
+        found = dict(zip(texts, self._detector.readings(texts)))
 
-    def _trust(self, candidates: Sequence[Candidate]) -> list[float]:
-        """The probability of each text's least sure label, or 0 if it is mislabelled. An attribute
-        that the table lacks cannot be checked, and passes."""
-        texts, known = [text for text, _ in candidates], self.corpus.grid.aspects.values()
+        def read(text: str, verdict: Verdict) -> Verdict:
+            natural, sense = found[text]
+            return _UNNATURAL if natural is False else replace(verdict, sense=sense)
+
+        return [v if v.fault else read(text, v) for (text, _), v in zip(candidates, labelled)]
+
+    def _labelled(self, candidates: Sequence[Asked]) -> list[Verdict]:
+        """Trust is the probability of a text's least sure label. An attribute that the table lacks
+        cannot be checked, and passes."""
+        texts, aspects = [text for text, _ in candidates], self.corpus.grid.aspects.items()
         chances = [part.softmax(1).tolist() for part in self.classifier.logits(texts)]
-        trust = []
-        for (text, asked), own in zip(candidates, zip(*chances)):
+        verdicts = []
+        for (_, asked), own in zip(candidates, zip(*chances)):
             labels = [
-                (p[names.index(a)], max(p)) for a, names, p in zip(asked, known, own) if a in names
+                (p[names.index(attribute)], aspect, attribute, names[p.index(max(p))])
+                for attribute, (aspect, names), p in zip(asked, aspects, own)
+                if attribute in names
             ]
-            if not self.lenient:
-                right = all(chance == best for chance, best in labels)
-                trust.append(min((chance for chance, _ in labels), default=1) if right else 0)
+            if wrong := [f"{a}: {best}" for _, a, attribute, best in labels if best != attribute]:
+                reason = f"The classifier read it as {'; '.join(wrong)}."
+                verdicts.append(Verdict(0, reason, "mislabelled"))
                 continue
-            # The classifier can be sure and wrong about a kind of text that it never saw, so its
-            # veto holds only for a text that is like the rows of the cell that it names.
-            named = tuple(names[p.index(max(p))] for names, p in zip(known, own))
-            vetoed = any(chance < _VETO * best for chance, best in labels)
-            trust.append(0 if vetoed and not self._novelty.of([text], [named])[0] else 1)
-        return trust
-
-    def _natural(self, texts: Sequence[str]) -> Mapping[str, bool | None]:
-        if not texts or not self.plan.natural.settings["enabled"]:
-            return dict.fromkeys(texts)
-        verdicts: Any = self._detector.score(Texts(texts, [()] * len(texts)))["natural"]
-        return dict(zip(texts, verdicts))
+            trust, aspect, *_ = min(labels, default=(1.0, ""))
+            unsure = f"The classifier is {trust:.0%} sure of its {aspect}." * (trust < _SURE)
+            verdicts.append(Verdict(trust, unsure))
+        return verdicts
 
     @cached_property
     def classifier(self) -> Classifier:
-        plan = self.plan
-        job = TrainClassifier("of labels", self.corpus, plan.encoder, plan.config.judge, plan.seed)
-        return job.fitted(self.store, plan.device)
+        setup = self.setup
+        job = TrainClassifier(
+            "of labels", self.corpus, setup.encoder, setup.config.judge, setup.seed
+        )
+        return job.fitted(self.store, setup.device)
 
     @cached_property
-    def _novelty(self) -> Novelty:
-        return Novelty(self.corpus.real)
-
-    @cached_property
-    def _detector(self) -> Scorer[Any]:
-        return self._fit_detector.fitted(self.store, self.plan.device)
+    def _detector(self) -> Natural:
+        detector = self._fit_detector.fitted(self.store, self.setup.device)
+        assert isinstance(detector, Natural)
+        return detector
 
     @property
     def _fit_detector(self) -> FitScorer:
-        plan, real = self.plan, self.corpus.real
-        length = plan.recipe.generation.max_tokens
+        setup, real = self.setup, self.corpus.real
+        length = setup.recipe.generation.max_tokens
         return FitScorer.of(
-            "natural", plan.natural, Reference(real, real, real, plan.encoder, None, length)
+            "natural", setup.natural, Reference(real, real, real, setup.encoder, None, length)
         )

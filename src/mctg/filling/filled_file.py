@@ -1,19 +1,14 @@
-"""The file that `fill` writes, and the note beside it from which `review` starts."""
+"""The note beside a filled file, from which `review` and a later `fill` start."""
 
 import os
-from dataclasses import asdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from mctg.core.errors import MctgError
-from mctg.core.grid import Grid
 from mctg.core.manifests import read_stored, write_stored
 from mctg.core.storage import PathLike
-from mctg.data.dataset import Dataset
-from mctg.data.export import Export, Flat
-from mctg.filling.cells import Cells
 
 
 class Sidecar(BaseModel):
@@ -36,14 +31,26 @@ class Sidecar(BaseModel):
         return cls.model_validate(read_stored(path, cls.KIND, cls)) if path.exists() else None
 
 
-class Spare(BaseModel, frozen=True):
-    """A candidate that passed the checks but was not needed."""
-
+class Candidate(BaseModel, frozen=True):
     text: str
     attributes: dict[str, str]
+    reason: str = ""
+    """Why the checks dropped or doubted it."""
+    doubt: float = 0
+
+
+class Target(BaseModel, frozen=True):
+    attributes: dict[str, str]
+    rows: int
+    """How many the cell should have, with the table's own."""
+    had: int
+    requests: int
+    """How often a writer has been asked for it."""
 
 
 class FillNote(Sidecar):
+    """A text of several columns has their parts, joined by `PART`."""
+
     KIND: ClassVar[str] = "fill"
 
     data: str | None
@@ -51,10 +58,24 @@ class FillNote(Sidecar):
     reading: dict[str, Any] = Field(default_factory=dict)
     """The keyword arguments of `mctg.load` that read the table."""
     text: str
+    more_texts: list[str] = Field(default_factory=list)
     aspects: list[str]
     marker: str
-    spares: list[Spare] = Field(default_factory=list)
-    """Within a cell, they are offered in this order."""
+    spares: list[Candidate] = Field(default_factory=list)
+    """They passed the checks but were not needed. Within a cell, they are offered in this order."""
+    doubtful: list[Candidate] = Field(default_factory=list)
+    """Those of the file's rows that the checks were not sure of."""
+    dropped: list[Candidate] = Field(default_factory=list)
+    targets: list[Target] = Field(default_factory=list)
+    flags: list[str] = Field(default_factory=list)
+    """Those with which `mctg fill` would write more rows in the same way."""
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.text, *self.more_texts]
+
+    def labels(self, attributes: Mapping[str, str]) -> tuple[str, ...]:
+        return tuple(attributes.get(aspect, "") for aspect in self.aspects)
 
     @staticmethod
     def relative(table: PathLike | None, file: PathLike) -> str | None:
@@ -70,38 +91,3 @@ class FillNote(Sidecar):
     def table(self, file: PathLike) -> Path | None:
         """Where the table is, given that this note lies beside `file`."""
         return None if self.data is None else (Path(file).parent / self.data).resolve()
-
-
-def check_not_input(out: Path, dataset: Dataset) -> None:
-    source = dataset.path
-    inputs = [] if source is None else source.glob("*.jsonl") if source.is_dir() else [source]
-    if out.exists() and any(out.samefile(path) for path in inputs):
-        raise MctgError(f"{out} is the input, which is never changed. Give --out another name.")
-
-
-def new_rows(export: Export, cells: Cells) -> list[Flat]:
-    return export.rows(
-        [
-            {export.text: text, **dict(zip(export.aspects, combination))}
-            for combination, cell in cells.items()
-            for text in cell.texts
-        ]
-    )
-
-
-def write_rows(out: Path, dataset: Dataset, export: Export, grid: Grid, cells: Cells) -> None:
-    """The rows go last, since the same command is refused once they exist."""
-    reading = asdict(dataset.file_options) | {"group": dataset.columns.group}
-    FillNote(
-        data=FillNote.relative(dataset.path, out),
-        reading={name: value for name, value in reading.items() if value is not None},
-        text=export.text,
-        aspects=list(export.aspects),
-        marker=export.marker,
-        spares=[
-            Spare(text=text, attributes=grid.named(combination))
-            for combination, cell in cells.items()
-            for text in cell.spares
-        ],
-    ).write(out)
-    export.write(out, new_rows(export, cells))

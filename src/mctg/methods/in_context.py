@@ -21,6 +21,7 @@ from mctg.core.grid import Combination, by_nearness, by_turns
 from mctg.core.settings import FrozenSettings, GenerationSettings
 from mctg.data.corpus import Corpus
 from mctg.data.formats.source import read_bytes
+from mctg.data.personal import masked
 from mctg.lm.prefix import Prefix
 from mctg.lm.sampler import Request, Step
 from mctg.methods.contract import Method
@@ -38,7 +39,7 @@ _GREETING_TOKENS = 32
 class InContextSettings(ChatSettings, FrozenSettings):
     shots: int = Field(8, ge=0, description="demonstrations in a prompt")
     template: str = Field("", description="your own prompt, or its file: {examples}, {labels}")
-    rows_per_request: int = Field(20, ge=1, description="texts that `fill` asks for at a time")
+    rows_per_request: int = Field(20, ge=1, description="the most texts in a request of `fill`")
 
     def with_files_read(self) -> Self:
         if not self.template or _FIELD.search(self.template):
@@ -82,7 +83,8 @@ class InContext(Method):
 
     def prompt(self, wanted: Combination, share: float = 1, draw: int = 0) -> str:
         shots = self.demonstrations(wanted, share, draw)
-        shown = [f"{self._labels(cell)}\n{text}" for cell, text in shots]
+        hide = masked if self.settings.remote and self.settings.mask else str
+        shown = [f"{self._labels(cell)}\n{hide(text)}" for cell, text in shots]
         if not self.settings.template:
             return "\n\n".join([_INSTRUCTION, *shown, f"{self._labels(wanted)}\n"])
         fields = dict(zip(self.grid.aspects, self.grid.words(wanted)))

@@ -44,4 +44,4 @@ class MethodRef(PluginRef[Method]):
                 f"{self.base} is not trained by one joint loss, so it has no Meta-MCTG form. "
                 f"Use {self.base} itself, or extend mctg.JointMethod."
             )
-        return meta_form(method)
+        return meta_form(method)  # type: ignore[arg-type]

@@ -27,7 +27,7 @@ element.addEventListener("click", async ({ target }) => {
 });
 """
 
-_ANY = ("(any)", "")
+_ANY = "(any)"
 _LISTED = 60
 _MAX_SEED = 2**53 - 1  # A browser rounds any larger number.
 
@@ -75,10 +75,16 @@ def build_page(service: Service) -> Any:
     strongest = max(20, service.strength or 0)
 
     def asked(chosen: tuple[str, ...]) -> dict[str, str]:
-        return {aspect: attribute for aspect, attribute in zip(aspects, chosen) if attribute}
+        """What was typed counts, with or without Enter."""
+        named = {aspect: entry for aspect, entry in zip(aspects, chosen) if entry != _ANY}
+        return generator.grid.resolve({aspect: entry or "" for aspect, entry in named.items()})
 
     def mark(*chosen: str) -> str:
-        if service.was_seen(asked(chosen)):
+        try:
+            seen = service.was_seen(asked(chosen))
+        except MctgError as error:
+            return f'<span class="wrong">{escape(str(error))}</span>'
+        if seen:
             return "<b>Seen:</b> the generator trained on such texts."
         return '<b class="unseen">Unseen:</b> the generator had no such text to train on.'
 
@@ -87,17 +93,18 @@ def build_page(service: Service) -> Any:
             values = {
                 "attributes": asked(chosen),
                 "opening": _opening(opening or ""),
-                "seed": _number("Seed", seed or 0, -_MAX_SEED, _MAX_SEED),
+                "seed": _number("Seed", seed, -_MAX_SEED, _MAX_SEED),
                 "n": _number("Texts", n, 1, MAX_TEXTS),
             }
             if service.strength is not None:
                 values["strength"] = _number("Strength", strength, 0, strongest, whole=False)
-            reply = service.write(Order.parse(values, "request"))
+            reply = service.write(order := Order.parse(values, "request"))
         except MctgError as error:
             return f'<p class="wrong" role="alert">{escape(str(error))}</p>'
-        records = [{"text": text["text"], **dict(zip(aspects, chosen))} for text in reply["texts"]]
+        labels = dict.fromkeys(aspects, "") | reply["attributes"]
+        records = [{"text": text["text"], **labels} for text in reply["texts"]]
         samples = "".join(_sample(text, reply["attributes"]) for text in reply["texts"])
-        return controls_for_all(records) + samples
+        return _heading(order, labels) + controls_for_all(records) + samples
 
     with gradio.Blocks(title="mctg playground", analytics_enabled=False) as page:
         name = escape(generator.recipe.method.name)
@@ -109,16 +116,16 @@ def build_page(service: Service) -> Any:
                         [*names, _ANY] if generator.method.partial_combinations else list(names),
                         value=value,
                         label=aspect,
+                        allow_custom_value=True,
                     )
                     for (aspect, names), value in zip(aspects.items(), first)
                 ]
                 status = gradio.HTML(mark(*first))
-                strength = gradio.Slider(
-                    0,
-                    strongest,
+                strength = gradio.Number(  # A slider would move an entry into its range unasked.
                     service.strength or 0,
                     step=0.5,
                     label="Strength",
+                    info=f"From 0 to {strongest:g}.",
                     visible=service.strength is not None,
                 )
                 opening = gradio.Textbox(label="Opening", max_length=MAX_OPENING)
@@ -150,9 +157,17 @@ def build_page(service: Service) -> Any:
             [strength, opening, seed, count, *selectors],
             texts,
             api_visibility="private",
+            trigger_mode="always_last",
             preprocess=False,  # Gradio's own checks do not say which entry is at fault.
         )
     return page
+
+
+def _heading(order: Order, labels: dict[str, str]) -> str:
+    """The controls may have changed since, so the texts say what they are for."""
+    combination = " / ".join(f"<bdi>{escape(label or _ANY)}</bdi>" for label in labels.values())
+    strength = "" if order.strength is None else f", strength {order.strength:g}"
+    return f'<p class="asked">For <b>{combination}</b>, with seed {order.seed}{strength}.</p>'
 
 
 def _number(name: str, entry: object, least: float, most: float, whole: bool = True) -> float:
@@ -177,4 +192,6 @@ def _sample(text: dict[str, Any], asked: dict[str, str]) -> str:
     ]
     verdict = f"<small>Judge: {' &nbsp; '.join(marks)}</small>" if marks else ""
     controls = controls_for_one(text["text"])
-    return f'<div class="sample">{escape(text["text"])}{verdict}{controls}</div>'
+    return (
+        f'<div class="sample"><div dir="auto">{escape(text["text"])}</div>{verdict}{controls}</div>'
+    )

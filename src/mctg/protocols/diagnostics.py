@@ -45,12 +45,17 @@ class Nesting:
         return self.parents.get(inner, outer) == outer or outer not in self.parents.values()
 
 
-def nested_aspects(grid: Grid, filled: Sequence[Combination]) -> list[Nesting]:
-    """Two aspects whose attributes pair off one to one are confounded, and not nested."""
+def nested_aspects(
+    grid: Grid, filled: Sequence[Combination], or_paired: bool = False
+) -> list[Nesting]:
+    """Two aspects whose attributes pair off one to one may be confounded, or two names for one
+    thing. They count only with `or_paired`."""
     found = []
     for (i, inner), (j, outer) in itertools.permutations(enumerate(grid.aspects), 2):
         pairs = {(cell[i], cell[j]) for cell in filled}
-        if len(pairs) == len(parents := dict(pairs)) > len(set(parents.values())):
+        parents = dict(pairs)
+        paired = len(parents) == len(set(parents.values()))
+        if len(pairs) == len(parents) and (not paired or (or_paired and i < j)):
             found.append(Nesting(inner, outer, parents))
     return found
 

@@ -90,6 +90,8 @@ def score(
     The arguments for reading are those of `mctg.load`. `aspects` limits the aspects that are
     judged. `reference` is read with them only if it cannot be read without.
     """
+    if not isinstance(text, str | None):
+        raise MctgError("`score` reads one column of text. Give --text once.")
     if judge is not None and not isinstance(judge, Judge):
         judge = load_judge(judge, device=device)
     if group or describe:

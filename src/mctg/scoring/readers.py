@@ -17,6 +17,7 @@ from mctg.core.errors import MctgError
 from mctg.core.grid import by_turns
 from mctg.core.hashing import digest
 from mctg.core.progress import log, progress
+from mctg.data.personal import masked
 from mctg.lm.backbone import Backbone
 from mctg.lm.models import ModelRef
 from mctg.scoring.contract import Scorer, ScorerSettings, Scores, Texts
@@ -78,7 +79,8 @@ class ChatScorer(Scorer[S], Generic[S]):
             sense = "" if question.aspect else f". {question.name} {WHAT_SENSE_IS}"
             lines.append(f"{_quoted(key)}: {' or '.join(listed)}{sense}")
         lines.append("Reply with one JSON object that has these keys, and nothing else.")
-        return "\n".join([*lines, "", f"Text: {_quoted(text)}"])
+        shown = masked(text) if self.settings.remote and self.settings.mask else text
+        return "\n".join([*lines, "", f"Text: {_quoted(shown)}"])
 
     def read(self, reply: Reply) -> Answers | None:
         """The last value that follows each key, in JSON or in plain lines."""

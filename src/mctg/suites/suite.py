@@ -13,6 +13,7 @@ from mctg.core.config import Config, Overrides
 from mctg.core.errors import MctgError, unknown
 from mctg.core.grid import match_name
 from mctg.core.settings import Settings
+from mctg.core.storage import PathLike
 from mctg.data.dataset import Dataset, load
 from mctg.data.formats.source import read_bytes
 from mctg.data.named.catalogue import catalogue
@@ -42,7 +43,7 @@ class Suite:
     about: _SuiteFile
 
     @classmethod
-    def find(cls, name: str | Path) -> "Suite":
+    def find(cls, name: PathLike) -> "Suite":
         path = Path(name) if str(name).endswith(".toml") else _HERE / f"{name}.toml"
         if path.parent == _HERE and not path.is_file():
             raise unknown("suite", str(name), sorted(file.stem for file in _HERE.glob("*.toml")))

@@ -1,7 +1,7 @@
 import pytest
 
 from mctg.data.export import write_table
-from mctg.filling.filled_file import FillNote, Spare
+from mctg.filling.filled_file import Candidate, FillNote
 from tests.filling.review.helpers import REAL, SPARE, WRITTEN
 from tests.helpers import write_lines
 
@@ -15,7 +15,7 @@ def real(tmp_path):
 def filled(tmp_path, real):
     """Writes a file as `fill` does, with or without its note."""
 
-    def write(name="new.csv", rows=WRITTEN, note=True):
+    def write(name="new.csv", rows=WRITTEN, note=True, **more):
         file = tmp_path / "runs" / name
         write_table(file, list(rows[0]), rows)
         if note:
@@ -24,7 +24,8 @@ def filled(tmp_path, real):
                 text="body",
                 aspects=["stars", "topic"],
                 marker="generated",
-                spares=[Spare(text=SPARE, attributes={"stars": "1", "topic": "hotels"})],
+                spares=[Candidate(text=SPARE, attributes={"stars": "1", "topic": "hotels"})],
+                **more,
             ).write(file)
         return file
 

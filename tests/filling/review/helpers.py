@@ -1,3 +1,6 @@
+from mctg.filling.review.decisions import Change, Decisions
+from mctg.filling.review.view import View
+
 MARKUP = '<img src=x onerror="alert(1)"> & ' + "long" * 40
 FORMULA = '=HYPERLINK("x"), café\nsecond line'
 SPARE = "The lift was broken all week."
@@ -20,10 +23,26 @@ WRITTEN = [
 ]
 
 
-def decide(session, number, action, text=None):
-    view = session.view(number)
-    return session.decide(view["key"], action, view["text"] if text is None else text)
+def states(session):
+    return list(Decisions(session.written).states.values())
+
+
+def decide(session, number, action, text=None, labels=None, seen=None):
+    """The row's state afterwards. `seen` is the state that the person was shown."""
+    seen = seen or states(session)[number]
+    change = Change(row=seen.row.key, version=seen.version, action=action, text=text, labels=labels)
+    session.decide([change])
+    return states(session)[number]
+
+
+def undo(session):
+    decisions = Decisions(session.written)
+    return decisions.undo(decisions.last_batch)
 
 
 def statuses(session):
-    return [row["status"] for row in session.view()["listed"]]
+    return [state.status for state in states(session)]
+
+
+def view(session, cell=None):
+    return View(session, Decisions(session.written)).to_json(cell)

@@ -17,8 +17,8 @@ from python_calamine import CalamineWorkbook
 
 import mctg
 from mctg.data.export import ENDINGS
-from mctg.filling.cells import Cell
-from mctg.filling.filled_file import write_rows
+from mctg.filling.cells import Cell, Verdict
+from mctg.filling.output import write_rows
 from tests.helpers import read_with_others, write_lines
 
 NEW = "=late, and then\nlater still"
@@ -72,7 +72,8 @@ def merged(table, ending=None, cell=("-", "a"), text=NEW, through=None, **readin
     """Write one row as `fill` does, keep it, and return the merged export."""
     dataset = mctg.load(table, **{"text": "text", "aspects": ["mood", "line"]} | reading)
     new = table.with_name(f"new{through or table.suffix}")
-    write_rows(new, dataset, dataset.export(), dataset.grid, {cell: Cell(0, 1, 1, [text])})
+    cells = {cell: Cell(0, 1, 1, passed=[text], verdicts={text: Verdict(1)})}
+    write_rows(new, dataset, dataset.grid, cells, {}, (), None)
     out = table.with_name(f"all{ending or table.suffix}")
     mctg.review(new, out=out, merged=True, keep_all=True, overwrite=True)
     return out

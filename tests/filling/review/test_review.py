@@ -10,8 +10,19 @@ import pytest
 
 import mctg
 from mctg.data.export import ENDINGS, write_table
+from mctg.filling.filled_file import Candidate
 from mctg.filling.review.session import ReviewSession
-from tests.filling.review.helpers import FORMULA, REAL, SPARE, WRITTEN, decide, statuses
+from tests.filling.review.helpers import (
+    FORMULA,
+    REAL,
+    SPARE,
+    WRITTEN,
+    decide,
+    states,
+    statuses,
+    undo,
+    view,
+)
 from tests.helpers import read_lines, read_with_others, write_lines
 
 MERGED = [*(row | {"generated": False} for row in REAL), WRITTEN[0]]
@@ -43,9 +54,9 @@ def test_only_kept_rows_are_exported_and_no_input_changes(filled, real, cli):
     before = file.read_bytes(), real.read_bytes()
     session = ReviewSession.open(file)
     decide(session, 0, "reject")
-    decide(session, 1, "edit", " Mended. ")
-    assert decide(session, 2, "replace")["status"] == "undecided"
-    assert decide(session, 2, "keep")["number"] == 3
+    decide(session, 1, "edit", "Mended.")
+    assert decide(session, 2, "replace").status == "undecided"
+    assert decide(session, 2, "keep").marks == ["replaced"]
     found = cli("review", file, "--out", out, "--json").json
     assert found == {"out": str(out), "kept": 2, "rejected": 1, "undecided": 1, "exported": 2}
     assert read_lines(out) == [WRITTEN[1] | {"body": "Mended."}, WRITTEN[2] | {"body": SPARE}]
@@ -66,13 +77,14 @@ def test_a_spare_serves_one_row_of_its_own_cell_until_that_is_undone(filled):
     session = ReviewSession.open(filled())
     with pytest.raises(mctg.MctgError, match="No spare text is left"):
         decide(session, 3, "replace")
-    assert decide(session, 0, "replace")["text"] == SPARE
+    assert decide(session, 0, "replace").text == SPARE
     with pytest.raises(mctg.MctgError, match="No spare text is left"):
         decide(session, 1, "replace")
-    assert session.undo()["text"] == FORMULA
+    undo(session)
+    assert states(session)[0].text == FORMULA
     with pytest.raises(mctg.MctgError, match="nothing to undo"):
-        session.undo()
-    assert decide(session, 1, "replace")["text"] == SPARE
+        undo(session)
+    assert decide(session, 1, "replace").text == SPARE
 
 
 def test_decisions_follow_their_rows_when_the_file_changes(filled):
@@ -82,21 +94,21 @@ def test_decisions_follow_their_rows_when_the_file_changes(filled):
     relabelled = WRITTEN[0] | {"topic": "films"}
     changed = ReviewSession.open(filled(rows=[relabelled, WRITTEN[2], WRITTEN[2], WRITTEN[1]]))
     assert statuses(changed) == ["undecided", "kept", "undecided", "rejected"]
-    assert "about 1 row(s)" in changed.view()["notices"][0]
+    assert "about 1 row(s)" in view(changed)["notices"][0]
     with pytest.raises(mctg.MctgError, match="no longer in"):
-        changed.decide(session.view(0)["key"], "keep", FORMULA)
+        decide(changed, 0, "keep", seen=states(session)[0])
     decide(changed, 0, "reject")
     assert statuses(ReviewSession.open(filled())) == ["kept", "rejected", "kept", "undecided"]
 
 
 def test_two_windows_lose_no_decision_and_keep_no_unseen_text(filled):
     one, other = ReviewSession.open(filled()), ReviewSession.open(filled())
-    stale = other.view(0)
+    stale = states(other)[0]
     decide(one, 0, "replace")
     decide(other, 1, "reject")
     with pytest.raises(mctg.MctgError, match="another window"):
-        other.decide(stale["key"], "keep", stale["text"])
-    assert (other.view(0)["text"], one.view(1)["status"]) == (SPARE, "rejected")
+        decide(other, 0, "keep", seen=stale)
+    assert (states(other)[0].text, states(one)[1].status) == (SPARE, "rejected")
 
 
 @pytest.mark.parametrize(
@@ -159,9 +171,9 @@ def test_mistakes_are_explained(filled, real, cli):
 def test_without_a_table_the_kept_rows_are_still_exported(reviewed, real, note, cause):
     file, out = reviewed("new.json", note=note), real.with_name("out.jsonl")
     real.unlink()
-    view = ReviewSession.open(file).view()
-    assert (view["nearby"], view["can_merge"]) == ([], False) and cause in view["notices"][0]
-    with pytest.raises(mctg.MctgError, match=r"no merged export.*--data"):
+    shown = view(ReviewSession.open(file), "all")
+    assert (shown["nearby"], shown["can_merge"]) == ([], False) and cause in shown["notices"][0]
+    with pytest.raises(mctg.MctgError, match=r"no merged export.*data="):
         mctg.review(file, out=out, merged=True)
     mctg.review(file, out=out)
     assert read_lines(out) == WRITTEN[:1]
@@ -191,7 +203,8 @@ def test_rows_of_an_earlier_merge_stay_marked_and_are_not_shown_as_real(reviewed
     write_table(earlier, list(WRITTEN[0]), [*MERGED[:-1], WRITTEN[2]])
     mctg.review(file, earlier, out=out, merged=True)
     assert [row["generated"] for row in read_lines(out)] == [False] * 5 + [True] * 2
-    assert WRITTEN[2]["body"] not in str(ReviewSession.open(file, earlier).view(0)["nearby"])
+    nearby = ReviewSession.open(file, earlier).table.nearby(("1", "hotels"))
+    assert nearby and WRITTEN[2]["body"] not in str(nearby)
 
 
 def test_a_column_that_only_shares_the_markers_name_is_kept(reviewed, tmp_path):
@@ -210,14 +223,12 @@ def test_long_ids_keep_every_digit(reviewed, tmp_path, ending, first):
 
 
 def test_the_closest_cells_come_first(filled):
-    nearby = ReviewSession.open(filled()).view(3)["nearby"]
-    assert [[label["attribute"] for label in cell["labels"]] for cell in nearby] == [
-        ["1", "films"],
-        ["5", "films"],
-        ["5", "hotels"],
-    ]
-    assert [label["differs"] for label in nearby[1]["labels"]] == [True, False]
-    assert nearby[0]["texts"] == ["The plot made no sense."]
+    nearby = ReviewSession.open(filled()).table.nearby(("1", "films"))
+    assert [cell["labels"] for cell in nearby] == [("1", "films"), ("5", "films"), ("5", "hotels")]
+    assert (nearby[1]["differs"], nearby[0]["texts"]) == (
+        (True, False),
+        [["The plot made no sense."]],
+    )
 
 
 def test_keep_all_keeps_the_undecided_rows_and_no_rejected_one(filled, real, cli):
@@ -228,3 +239,29 @@ def test_keep_all_keeps_the_undecided_rows_and_no_rejected_one(filled, real, cli
     found = cli("review", file, "--keep-all", "--out", out, "--json").json
     assert (found["kept"], found["rejected"], found["undecided"]) == (3, 1, 0)
     assert read_lines(out) == [WRITTEN[0], *WRITTEN[2:]]
+
+
+def test_decisions_outlive_a_spreadsheets_respelling_of_the_file(filled):
+    file = filled()
+    decide(ReviewSession.open(file), 2, "keep")
+    file.write_bytes(file.read_bytes().replace(b"True", b"TRUE").replace(b",1,", b",1.0,"))
+    assert statuses(ReviewSession.open(file)) == ["undecided", "undecided", "kept", "undecided"]
+
+
+def test_a_row_is_moved_and_a_dropped_candidate_rescued(filled, real):
+    dropped = Candidate(
+        text="Rude staff.", attributes={"stars": "1", "topic": "films"}, reason="No."
+    )
+    session = ReviewSession.open(file := filled(dropped=[dropped]))
+    assert decide(session, 3, "edit", labels=("5", "films")).marks == ["moved"]
+    assert decide(session, 4, "edit", labels=("1", "hotels")).marks == ["moved", "rescued"]
+    with pytest.raises(mctg.MctgError, match="no such labels"):
+        decide(session, 0, "edit", labels=("3", "films"))
+    mctg.review(file, out=real.with_name("kept.jsonl"))
+    assert read_lines(real.with_name("kept.jsonl")) == [
+        WRITTEN[3] | {"stars": 5},
+        WRITTEN[0] | {"body": "Rude staff."},
+    ]
+    cells = {tuple(cell["labels"]): cell for cell in view(session)["cells"]}
+    counted = [cells["1", "films"][name] for name in ("real", "kept", "target", "short")]
+    assert counted == [1, 0, 2, 1] and cells["5", "films"]["kept"] == 1

@@ -1,26 +1,45 @@
-"""The rows under review: those that `fill` wrote, and the real ones of their table."""
+"""The rows under review: those that `fill` wrote, and the candidates that its checks dropped."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from mctg.core.errors import MctgError
 from mctg.core.grid import match_name
 from mctg.core.hashing import digest
-from mctg.data.columns import find_marker, is_true
-from mctg.data.dataset import Dataset, load
-from mctg.data.export import Export
+from mctg.core.migrations import row_names_of_version_2
+from mctg.data.columns import PART, find_marker, is_true, row_texts
+from mctg.data.export import Export, Flat
 from mctg.data.formats.source import FileOptions
 from mctg.data.labels import attribute_key
 from mctg.data.reader import read_table
 from mctg.data.table import Table
 from mctg.filling.filled_file import FillNote
 
-_CELLS_SHOWN = 4
-_TEXTS_SHOWN = 2
+Labels = tuple[str, ...]
+
+
+def cell_key(labels: Iterable[str]) -> Labels:
+    return tuple(map(attribute_key, labels))
+
+
+def row_content(text: str, labels: Iterable[str]) -> str:
+    """It is the same however a spreadsheet respells the labels or the spaces."""
+    return digest([part.split() for part in text.split(PART)], cell_key(labels))
+
+
+@dataclass(frozen=True)
+class Row:
+    key: str
+    """It depends on the text and its labels, and not on the place in the file."""
+    number: int | None
+    """None for a dropped candidate."""
+    text: str
+    labels: Labels
+    reason: str = ""
+    doubt: float = 0
 
 
 @dataclass(frozen=True)
@@ -31,11 +50,11 @@ class FilledFile:
     """If `fill` left none, one that is inferred from the rows."""
 
     @classmethod
-    def read(cls, path: Path, text: str | None = None) -> "FilledFile":
-        """`text` names the column of texts, for a file that has no note."""
+    def read(cls, path: Path, texts: Sequence[str] = ()) -> "FilledFile":
+        """`texts` names the columns of text, for a file that has no note."""
         table = read_table(path, FileOptions(), exact=True)
-        note = FillNote.read(path) or _inferred_note(table, text)
-        if absent := [name for name in (note.text, *note.aspects) if name not in table.columns]:
+        note = FillNote.read(path) or _inferred_note(table, texts)
+        if absent := [name for name in (*note.texts, *note.aspects) if name not in table.columns]:
             raise MctgError(
                 f"{path} has no column {absent[0]!r}, which {FillNote.path(path)} names. Restore "
                 "the column, or move that note away if it belongs to an earlier file."
@@ -45,51 +64,59 @@ class FilledFile:
     @property
     def export(self) -> Export:
         """For want of the table that was filled, the rows keep the shape that they have here."""
-        return Export(self.table, self.note.text, self.note.aspects)
+        return Export(self.table, self.note.text, self.note.aspects, self.note.more_texts)
 
     @cached_property
-    def keys(self) -> list[str]:
-        """A name for each row that depends on its content, not its place in the file."""
-        met: Counter[str] = Counter()
-        keys = []
-        for cells in zip(*self.table.columns.values()):
-            values = (str(getattr(cell, "value", cell)) for cell in cells)
-            content = digest({name: v for name, v in zip(self.table.columns, values) if v})
-            keys.append(f"{content}-{met[content]}")
+    def rows(self) -> dict[str, Row]:
+        """By key: the file's, and then each dropped candidate that is none of those."""
+        note, rows, met = self.note, {}, Counter[str]()
+        doubts = {row_content(c.text, note.labels(c.attributes)): c for c in note.doubtful}
+        cells = zip(*(self.table.columns[aspect] for aspect in note.aspects))
+        for number, (text, labels) in enumerate(zip(row_texts(self.table, note.texts), cells)):
+            content = row_content(text, labels)
+            key, doubted = f"r{content}-{met[content]}", doubts.get(content)
+            said = (doubted.reason, doubted.doubt) if doubted else ("", 0)
+            rows[key] = Row(key, number, str(text), tuple(map(str, labels)), *said)
             met[content] += 1
-        return keys
+        for one in note.dropped:
+            key = f"r{row_content(one.text, note.labels(one.attributes))}-0"
+            rows.setdefault(key, Row(key, None, one.text, note.labels(one.attributes), one.reason))
+        return rows
 
-    def text(self, number: int) -> str:
-        return self.table.columns[self.note.text][number]
+    @cached_property
+    def earlier_keys(self) -> dict[str, str]:
+        """Each row's key, by the names that an earlier release's review may have given it."""
+        keys, names = list(self.rows), row_names_of_version_2(self.table.columns, self.note.marker)
+        return {name: keys[number] for name, number in names.items()}
 
-    def cell(self, number: int) -> tuple[str, ...]:
-        return tuple(attribute_key(self.table.columns[a][number]) for a in self.note.aspects)
+    def parts(self, text: str) -> list[str]:
+        """What each column of text has."""
+        count = len(self.note.texts)
+        return (text.split(PART) + [""] * count)[:count] if count > 1 else [text]
 
-    def rows_for(self, export: Export, texts: Mapping[int, str]) -> list[dict[str, Any]]:
-        """The rows of these numbers with these texts, under the export's names for the columns.
+    def rows_for(self, export: Export, rows: Sequence[tuple[Row, str, Labels]]) -> list[Flat]:
+        """These rows with these texts and labels, under the export's names for the columns.
         Whatever has been typed into another column, such as an id, is carried along."""
         note, columns = self.note, self.table.columns
         spelt = {name.casefold(): name for name in export.table.columns}
-        others = columns.keys() - {note.text, note.marker, *note.aspects}
+        others = columns.keys() - {*note.texts, note.marker, *note.aspects}
+        numbers = [row.number for row, _, _ in rows if row.number is not None]
+        typed: dict[int | None, Flat] = {
+            i: {
+                spelt.get(n.casefold(), n): v
+                for n, v in own.items()
+                if n in others and columns[n][i]
+            }
+            for i, own in zip(numbers, self.table.flat_records(numbers))
+        }
         return [
-            {spelt.get(n.casefold(), n): v for n, v in row.items() if n in others and columns[n][i]}
-            | {ours: columns[theirs][i] for ours, theirs in zip(export.aspects, note.aspects)}
-            | {export.text: text}
-            for (i, text), row in zip(texts.items(), self.table.flat_records(texts))
+            typed.get(row.number, {})
+            | dict(zip([*export.aspects, *export.texts], [*labels, *self.parts(text)]))
+            for row, text, labels in rows
         ]
 
-    @cached_property
-    def spares(self) -> dict[tuple[str, ...], list[str]]:
-        """Each cell's spare texts, without any that is a row already."""
-        known, spares = set(self.table.columns[self.note.text]), defaultdict(list)
-        for spare in self.note.spares:
-            if spare.text not in known:
-                labels = (spare.attributes.get(aspect, "") for aspect in self.note.aspects)
-                spares[tuple(map(attribute_key, labels))].append(spare.text)
-        return dict(spares)
 
-
-def _inferred_note(table: Table, text: str | None) -> FillNote:
+def _inferred_note(table: Table, texts: Sequence[str]) -> FillNote:
     """`fill` writes the text, the aspects and the marker, and leaves other columns empty."""
     columns, marker = table.columns, find_marker(table, ())
     if marker is None or not all(map(is_true, columns[marker])):
@@ -100,64 +127,8 @@ def _inferred_note(table: Table, text: str | None) -> FillNote:
     filled = [n for n, c in columns.items() if n != marker and 2 * sum(map(bool, c)) >= len(c)]
     if len(filled) < 2:
         raise MctgError(f"The rows of {table.source} lack a text or a label. Mend or remove them.")
-    text = text or next((name for name in filled if name.casefold() == "text"), None)
-    text = text or max(filled, key=lambda name: sum(map(len, set(columns[name]))))
-    text = match_name(f"column of {table.source}", text, filled)
-    return FillNote(data=None, text=text, aspects=[n for n in filled if n != text], marker=marker)
-
-
-@dataclass(frozen=True)
-class RealTable:
-    dataset: Dataset
-    export: Export
-    """Its aspects are the note's, in the note's order and this table's spelling."""
-
-    @classmethod
-    def read(cls, data: Any, note: FillNote) -> "RealTable":
-        roles: dict[str, Any] = {"text": note.text, "aspects": note.aspects, "describe": None}
-        dataset = data if isinstance(data, Dataset) else load(data, **note.reading | roles)
-        table = dataset.export().table
-        text, *aspects = (
-            match_name("column of the table", name, table.columns)
-            for name in (note.text, *note.aspects)
-        )
-        return cls(dataset, Export(table, text, aspects))
-
-    @property
-    def path(self) -> Path | None:
-        return self.dataset.path
-
-    @cached_property
-    def _cells(self) -> dict[tuple[str, ...], list[int]]:
-        """A table that was merged before has model-written rows too. They are left out."""
-        export, cells = self.export, defaultdict(list)
-        columns = export.table.columns
-        marks = columns.get(export.marker) or [""] * len(columns[export.text])
-        for row, (text, mark) in enumerate(zip(columns[export.text], marks)):
-            cell = tuple(attribute_key(columns[aspect][row]) for aspect in export.aspects)
-            if text.strip() and all(cell) and not is_true(mark):
-                cells[cell].append(row)
-        return dict(cells)
-
-    def nearby(self, cell: tuple[str, ...], turn: int) -> list[dict[str, Any]]:
-        """A few rows of the closest cells. Each `turn` shows other rows."""
-        by_difference = defaultdict(list)
-        for other in self._cells:
-            by_difference[tuple(a != b for a, b in zip(cell, other))].append(other)
-        # One cell for each way of differing comes first, so that every aspect has a contrast.
-        ranked = sorted(
-            (sum(differs), (place - turn) % len(others), differs, other)
-            for differs, others in by_difference.items()
-            for place, other in enumerate(others)
-        )
-        shown, columns = [], self.export.table.columns
-        for *_, differs, other in ranked[:_CELLS_SHOWN]:
-            rows = self._cells[other]
-            places = range(turn * _TEXTS_SHOWN, turn * _TEXTS_SHOWN + min(_TEXTS_SHOWN, len(rows)))
-            labels = [
-                {"aspect": aspect, "attribute": columns[aspect][rows[0]], "differs": differing}
-                for aspect, differing in zip(self.export.aspects, differs)
-            ]
-            texts = [columns[self.export.text][rows[place % len(rows)]] for place in places]
-            shown.append({"labels": labels, "texts": texts})
-        return shown
+    texts = texts or [name for name in filled if name.casefold() == "text"]
+    texts = texts or [max(filled, key=lambda name: sum(map(len, set(columns[name]))))]
+    text, *more = named = [match_name(f"column of {table.source}", n, filled) for n in texts]
+    aspects = [name for name in filled if name not in named]
+    return FillNote(data=None, text=text, more_texts=more, aspects=aspects, marker=marker)

@@ -9,20 +9,24 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import Base64Bytes, BaseModel, ValidationError
 
 from mctg.core.errors import MctgError, unknown
 from mctg.core.local_server import Listener
 from mctg.core.progress import log
+from mctg.data.columns import joined
 from mctg.data.export import ENDINGS
-from mctg.filling.review.decisions import Decision
+from mctg.filling.review.decisions import Change, Decisions, OutdatedError
 from mctg.filling.review.session import ReviewSession
+from mctg.filling.review.view import View
+from mctg.filling.review.workbook import write_workbook
 
-MAX_BODY_BYTES = 2**20
+MAX_BODY_BYTES = 2**24
 
 _FILES = {
     "/": ("review.html", "text/html"),
     "/review.css": ("review.css", "text/css"),
+    "/parts.js": ("parts.js", "text/javascript"),
     "/review.js": ("review.js", "text/javascript"),
 }
 _HEADERS = {
@@ -32,13 +36,35 @@ _HEADERS = {
 }
 
 
-class _ViewRequest(BaseModel):
-    number: int | None = None
+class _Request(BaseModel):
+    cell: str | None = None
+    """The one whose rows the page shows."""
 
 
-class _ExportRequest(BaseModel):
+class _Edit(Change, frozen=True):
+    parts: list[str] | None = None
+
+    def change(self) -> Change:
+        text = self.parts and (joined(self.parts) if len(self.parts) > 1 else self.parts[0].strip())
+        return Change(**self.model_dump(exclude={"parts", "text"}), text=text)
+
+
+class _DecideRequest(_Request):
+    changes: list[_Edit]
+
+
+class _UndoRequest(_Request):
+    batch: str | None
+
+
+class _ExportRequest(_Request):
     ending: str
     merged: bool
+
+
+class _SheetRequest(_Request):
+    name: str
+    content: Base64Bytes
 
 
 class Server(ThreadingHTTPServer):
@@ -75,10 +101,12 @@ class _Handler(BaseHTTPRequestHandler):
             self._refuse(HTTPStatus.FORBIDDEN, refusal)
             return
         try:
-            with self.server.turn:
-                reply = self._answer(body)
+            with self.server.turn, tempfile.TemporaryDirectory() as scratch:
+                reply = self._answer(body, Path(scratch))
         except ValidationError:
             self._refuse(HTTPStatus.BAD_REQUEST, "The request is malformed. Reload the page.")
+        except OutdatedError as error:
+            self._refuse(HTTPStatus.CONFLICT, str(error), view=self._view(body))
         except MctgError as error:
             self._refuse(HTTPStatus.BAD_REQUEST, str(error))
         except OSError as error:
@@ -89,25 +117,46 @@ class _Handler(BaseHTTPRequestHandler):
             else:
                 self._send(HTTPStatus.OK, json.dumps(reply).encode())
 
-    def _answer(self, body: bytes) -> dict[str, Any] | bytes:
-        session = self.server.session
+    def _answer(self, body: bytes, scratch: Path) -> dict[str, Any] | bytes:
+        session = self.server.session = self.server.session.current()
         match self.path.partition("?")[0]:
+            case "/revision":
+                return session.revision()
             case "/view":
-                return session.view(_ViewRequest.model_validate_json(body).number)
+                return self._view(body)
             case "/decide":
-                step = Decision.model_validate_json(body)
-                return session.decide(step.row, step.action, step.text)
+                session.decide(
+                    [e.change() for e in _DecideRequest.model_validate_json(body).changes]
+                )
+                return self._view(body)
             case "/undo":
-                return session.undo()
+                batch = _UndoRequest.model_validate_json(body).batch
+                return {"undone": Decisions(session.written).undo(batch), **self._view(body)}
             case "/export":
                 asked = _ExportRequest.model_validate_json(body)
                 if asked.ending not in ENDINGS:
                     raise unknown("format", asked.ending, ENDINGS)
-                with tempfile.TemporaryDirectory() as folder:
-                    out = Path(folder, f"export{asked.ending}")
-                    session.export(out, asked.merged)
-                    return out.read_bytes()
+                session.export(out := scratch / f"export{asked.ending}", asked.merged)
+                return out.read_bytes()
+            case "/workbook":
+                write_workbook(out := scratch / "review.xlsx", Decisions(session.written))
+                return out.read_bytes()
+            case "/read":
+                sheet = _SheetRequest.model_validate_json(body)
+                path = (
+                    scratch
+                    / f"the sheet{'.csv' if sheet.name.lower().endswith('.csv') else '.xlsx'}"
+                )
+                path.write_bytes(sheet.content)
+                try:
+                    return {"changed": session.read_sheet(path), **self._view(body)}
+                except MctgError as error:
+                    raise MctgError(str(error).replace(str(path), sheet.name)) from error
         raise MctgError("There is no such route. Reload the page.")
+
+    def _view(self, body: bytes) -> dict[str, Any]:
+        session, cell = self.server.session, _Request.model_validate_json(body).cell
+        return View(session, Decisions(session.written)).to_json(cell)
 
     def _refusal(self) -> str | None:
         # No form can send JSON, and another site's script needs a permission that is never given.
@@ -116,8 +165,8 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         return self.server.listener.refusal(headers, self.path.partition("?")[2])
 
-    def _refuse(self, status: HTTPStatus, message: str) -> None:
-        self._send(status, json.dumps({"error": message}).encode())
+    def _refuse(self, status: HTTPStatus, message: str, **more: Any) -> None:
+        self._send(status, json.dumps({"error": message, **more}).encode())
 
     def _send(
         self, status: HTTPStatus, content: bytes, kind: str = "application/json", **more: str

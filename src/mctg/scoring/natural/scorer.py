@@ -75,13 +75,21 @@ class Natural(Scorer[NaturalSettings]):
         self.tensors = dict(fit_verdict(self._signals(texts), *labels, *fitting))
 
     def score(self, texts: Texts) -> Scores:
+        natural = [passed for passed, _ in self.readings(texts.texts)]
+        return {"natural": natural} | (
+            {"sees_sense": bool(self._sense_model)} if self.tensors else {}
+        )
+
+    def readings(self, texts: Sequence[str]) -> list[tuple[bool | None, float | None]]:
+        """Whether each text passes, and a score that rises with its sense, if those are known."""
         if not self.tensors:
-            return {"natural": [None] * len(texts.texts)}
-        lines = list(dict.fromkeys(filter(None, map(_line, texts.texts))))
-        found = passes(self.tensors, self._signals(lines)).tolist() if lines else []
-        verdicts = dict(zip(lines, found))
-        natural = [verdicts.get(_line(text), False) for text in texts.texts]
-        return {"natural": natural, "sees_sense": bool(self._sense_model)}
+            return [(None, None)] * len(texts)
+        found = {}
+        if lines := list(dict.fromkeys(filter(None, map(_line, texts)))):
+            signals = self._signals(lines)
+            sense = (-signals.nonsense[:, 0]).tolist() if self._sense_model else [None] * len(lines)
+            found = dict(zip(lines, zip(passes(self.tensors, signals).tolist(), sense)))
+        return [found.get(_line(text), (False, None)) for text in texts]
 
     @cached_property
     def _real(self) -> list[str]:
@@ -107,7 +115,7 @@ class Natural(Scorer[NaturalSettings]):
     @cached_property
     def _encoder(self) -> Encoder | None:
         ref = self._sense_model or self.reference.judge_model
-        return ref and Encoder.pretrained(ref, _MOST_TOKENS + 2, self.device)
+        return Encoder.pretrained(ref, _MOST_TOKENS + 2, self.device) if ref else None
 
     @cached_property
     def _head(self) -> torch.Tensor:
