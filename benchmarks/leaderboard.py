@@ -1,6 +1,6 @@
 """Score every bundle of the suite `core` with one judge a data set, and rebuild the pages' tables.
 
-    python benchmarks/leaderboard.py runs/leaderboard
+python benchmarks/leaderboard.py runs/leaderboard
 """
 
 import json

@@ -312,7 +312,7 @@ class Plan:
             ref = self._resolve(source)
         except MctgError as error:
             raise MctgError(
-                f"{error} A reader can also be PROVIDER/NAME, such as openai/gpt-5-mini, or a URL."
+                f"{error} A reader can also be PROVIDER/NAME, such as openai/gpt-6-luna, or a URL."
             ) from error
         return {"backbone": ref.name, "revision": ref.revision}
 

@@ -10,11 +10,13 @@ import warnings
 from collections.abc import Collection, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import anyio
 import httpx2
 from pydantic_ai.direct import model_request
+from pydantic_ai.exceptions import DeprecatedModelWarning
 from pydantic_ai.messages import ModelRequest, ModelResponse
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
@@ -23,6 +25,7 @@ from mctg.chat.faults import Fault, fault_in
 from mctg.chat.providers import Server
 from mctg.chat.replies import Reply, tokens_in
 from mctg.chat.settings import ChatSettings
+from mctg.core.progress import log
 
 _CONTENT = {"model", "messages", "contents", "stream"}
 _GEMINI_PARAMETERS = "generationConfig"
@@ -62,6 +65,12 @@ def spellings(parameter: str) -> list[str]:
 _EXCHANGE: ContextVar[Exchange] = ContextVar("exchange")
 
 
+@cache
+def _warn_once(model: str, replacement: str | None) -> None:
+    advice = f" It recommends {replacement}." if replacement else ""
+    log.warning(f"The provider of {model} is retiring it.{advice}")
+
+
 class Connection(httpx2.AsyncClient):
     def __init__(self, server: Server, settings: ChatSettings) -> None:
         # The libraries' own timeouts are for each read, and `ask` has one for the whole request.
@@ -69,7 +78,10 @@ class Connection(httpx2.AsyncClient):
         super().__init__(timeout=2 * settings.timeout, limits=limits)
         self._server, self._settings = server, settings
         warnings.filterwarnings("ignore", "Sampling parameters", UserWarning, "pydantic_ai")
+        warnings.filterwarnings("ignore", category=DeprecatedModelWarning)
         self._model = server.connect(self)
+        if deprecation := self._model.profile.get("deprecation"):
+            _warn_once(server.model, deprecation.replacement)
 
     async def ask(self, exchange: Exchange) -> Reply | Fault:
         _EXCHANGE.set(exchange)

@@ -152,7 +152,7 @@ def fill(
             writer.make_plan(cells, store)
         else:
             total, which = sum(c.needed for c in cells.values()), "hidden " * rehearse
-            log.info(f"Writing {total:,} texts for {len(cells)} {which}cell(s) with {setup.name}.")
+            log.info(f"Writing {total:,} texts for {len(cells)} {which}cell(s) with {writer.name}.")
             writer.resume(store)
             capped = collect(cells, writer, corpus, earlier.texts() if earlier else ())
         result = FillResult(

@@ -51,6 +51,10 @@ class ChatWriter(Writer):
         self.plan, self._planned = WritingPlan.read(self.plan_file), not self.plans
         self._situations = self.plan.situations(self.corpus.grid)
 
+    @property
+    def name(self) -> str:
+        return self._client.server.model
+
     def texts_per_request(self, cell: Cell) -> int:
         """As few as fill the cell in the fewest requests."""
         total = _wanted(cell)

@@ -47,6 +47,10 @@ class LocalWriter(Writer):
     table: Corpus
     """On its own grid, which is all that the checks can learn."""
 
+    @property
+    def name(self) -> str:
+        return self.setup.name
+
     def resume(self, store: JobStore) -> None:
         super().resume(store)
         self._checks = Checks(self.table, self.setup, store)

@@ -1,5 +1,6 @@
 """What a chat model is to write, as a file that the user can read and edit."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Self
@@ -60,7 +61,9 @@ class WritingPlan(Settings):
             labels.update(cell.labels)
             entry = {"labels": labels, "situations": situations}
             document.setdefault("cells", tomlkit.aot()).append(entry)
-        write_text(path, tomlkit.dumps(document))
+        write_text(
+            path, re.sub(r"(?<=[^\n])\n(?=voice =|\[\[cells)", "\n\n", tomlkit.dumps(document))
+        )
 
     def situations(self, grid: Grid) -> dict[Combination, list[str]]:
         try:

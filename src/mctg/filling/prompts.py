@@ -82,8 +82,8 @@ class Prompts:
             f"These are all its label columns and labels:\n{self._glossary()}",
             "Label each text below on its own, as the table's labellers would. Any labels may go "
             "together, even if no row above has them so. For each column, list the label that fits "
-            "best. After it, add every other label that one in five careful labellers might choose, "
-            "as when the text is mixed, or only hints at the matter, or does not settle it.",
+            "best. After it, add every other label that one in five careful labellers might "
+            "choose, as when the text is mixed, or only hints at the matter, or does not settle it.",
             "\n".join(numbered),
             f'Reply with JSON in the form {{"rows": [{{"number": 1, "labels": {labels}}}]}} and '
             "nothing else.",

@@ -54,6 +54,10 @@ class Writer(ABC):
     answers: dict[Turn, Response] = field(default_factory=dict, init=False)
     store: JobStore = field(init=False)
 
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
     def texts_per_request(self, cell: Cell) -> int:
         return 1
 

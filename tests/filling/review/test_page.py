@@ -168,7 +168,7 @@ def test_a_cell_is_searched_decided_at_once_and_given_its_command(filled, visit,
     expect(rows).to_contain_text(["It repeats another row.Damp walls."])
     click(page, "Rescue", "The candidate was kept.")
     page.get_by_label("Show").select_option("Kept")
-    page.get_by_role("button", name="Edit or move").click()
+    page.get_by_role("button", name="Edit, move").click()
     page.get_by_label("topic").select_option("films")
     click(page, "Save and keep", "in its new cell")
     page.get_by_role("link", name="All cells").click()

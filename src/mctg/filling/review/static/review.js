@@ -96,7 +96,7 @@ function drawGrid() {
 
 function drawCell() {
   const cell = view.cells.find((one) => one.id === cellId());
-  const summary = cell ? [...cellSummary(view, cell), topUp(cell)] : [element("h2", "Every cell")];
+  const summary = cell ? [...cellSummary(view, cell), !cell.undecided && topUp(cell)] : [element("h2", "Every cell")];
   $("summary").replaceChildren(...summary.filter(Boolean));
   Object.assign($("next-cell"), { href: `#${nextCell()?.id}`, hidden: !nextCell() });
   $("real").hidden = !view.nearby.length;
@@ -116,8 +116,10 @@ function drawCell() {
   $("none").hidden = rows.length > 0;
   $("more").hidden = rows.length <= limit;
   const rest = rows.filter(FILTERS.Undecided).length;
-  Object.assign($("keep-rest"), { textContent: `Keep the rest (${rest})`, disabled: !rest });
-  Object.assign($("reject-rest"), { textContent: `Reject the rest (${rest})`, disabled: !rest });
+  for (const [id, verb] of [["keep-rest", "Keep"], ["reject-rest", "Reject"]]) {
+    $(id).firstChild.textContent = `${verb} the rest (${rest})`;
+    $(id).disabled = !rest;
+  }
   $("select-all").textContent = selected.size ? "Select none" : "Select all";
 }
 
@@ -145,6 +147,7 @@ function drawBar() {
   $("keep").firstChild.textContent = (rows.length && rows.every(FILTERS["Dropped by the checks"]) ? "Rescue" : "Keep") + count;
   $("reject").firstChild.textContent = `Reject${count}`;
   for (const id of ["keep", "reject", "edit", "replace", "skip"]) $(id).disabled = !rows.length;
+  for (const button of $("actions").children) button.hidden = !cellId() && button !== $("undo");
   $("undo").disabled = !view.last_batch;
   $("actions").hidden = Boolean(draft);
   $("editing").hidden = !draft;
