@@ -39,10 +39,13 @@ class Prompts:
             self._guide(wanted),
             f"List {count} situations for new texts with exactly these labels:\n"
             + self._labels(wanted),
-            "Think of what real rows with these labels would be about, had they been collected in "
-            "the same way as the others, and cover that in the same proportions. What is common "
-            "there should come up several times, each time with another emphasis. A situation is "
-            "one short line on what the text says, and not the text itself.",
+            "The rows are to teach a classifier that has few or no rows with these labels "
+            "together, and so takes such texts for those of the rows above. Think of what real "
+            "rows with these labels would be about, had they been collected in the same way as "
+            "the others. Cover all that is common there, and favour situations that are close to "
+            "the rows above in everything except the label that differs. Every label must clearly "
+            "hold in each. A situation is one short line on what the text says, and not the text "
+            "itself.",
             'Reply with JSON in the form {"situations": ["...", "..."]} and nothing else.',
         )
 
@@ -67,10 +70,11 @@ class Prompts:
             f"Write {count} new text{'s' if count > 1 else ''} with exactly these labels:\n"
             + self._labels(wanted),
             cover,
-            "Every text must fit every one of those labels, and read like a real row in its "
-            "language, voice, spelling and layout. Use the table's own stock phrases where its "
-            "writers would, but copy no example. Write every detail out, with no placeholder to "
-            f'fill in. Reply with JSON in the form {{"texts": [{one}, {one}]}} and nothing else.',
+            "Every text must plainly show every one of those labels, in wording like that of the "
+            "rows above which have that label, and read like a real row in its language, voice, "
+            "spelling and layout. Use the table's own stock phrases where its writers would, but "
+            "copy no example. Write every detail out, with no placeholder to fill in. Reply with "
+            f'JSON in the form {{"texts": [{one}, {one}]}} and nothing else.',
         )
 
     def critique(self, texts: Sequence[str], share: float) -> str:
@@ -83,7 +87,8 @@ class Prompts:
             "Label each text below on its own, as the table's labellers would. Any labels may go "
             "together, even if no row above has them so. For each column, list the label that fits "
             "best. After it, add every other label that one in five careful labellers might "
-            "choose, as when the text is mixed, or only hints at the matter, or does not settle it.",
+            "choose, as when the text is mixed, or only hints at the matter, or does not settle "
+            "it.",
             "\n".join(numbered),
             f'Reply with JSON in the form {{"rows": [{{"number": 1, "labels": {labels}}}]}} and '
             "nothing else.",

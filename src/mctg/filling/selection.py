@@ -65,7 +65,7 @@ def collect(cells: Cells, writer: Writer, table: Corpus, earlier: Iterable[Asked
         if fresh:
             done = {"/".join(c): len(_ranked(cell)[0]) for c, cell in cells.items()}
             progress.show(done, sum(_requests_left(cell, writer) for cell in cells.values()))
-    if not writer.knows_more:  # Any choice among a chat model's rows makes them less typical.
+    if not writer.knows_more:  # A chat model's rows teach no more for being picked.
         _choose_rows(cells, table)
     return capped
 
