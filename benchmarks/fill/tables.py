@@ -61,8 +61,11 @@ class Table:
         grid = self.whole.grid
         cells = [tuple(row[aspect] for aspect in grid.aspects) for row in rows]
         written = Corpus.build(grid, [row["text"] for row in rows], cells)
-        real = drawn(self.whole.only(self.holes), written.counts)
-        return worth({("", 0): self._scorer.gains(written, real)})["worth"]
+        return self.worth_of(written, written.counts)
+
+    def worth_of(self, added: Corpus, counts: dict[Combination, int]) -> float | None:
+        real = drawn(self.whole.only(self.holes), counts)
+        return worth({("", 0): self._scorer.gains(added, real)})["worth"]
 
     @cached_property
     def _scorer(self) -> mctg.Scorer:

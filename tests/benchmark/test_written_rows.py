@@ -95,7 +95,8 @@ def test_no_prompt_shows_one_as_real(merged, tiny, untrained, api):
 def test_score_takes_none_as_its_reference(merged, models, loaded):
     reference = mctg.load(merged) if loaded else merged
     texts = [{"text": row["text"]} for row in (read_lines(merged)[0], read_lines(merged)[-1])]
-    found = mctg.score(texts, reference=reference, perplexity_model=models["gpt2"])
+    local = {"perplexity_model": models["gpt2"], "options": {"natural.sense_model": ""}}
+    found = mctg.score(texts, reference=reference, **local)
     assert found["copy_rate"] == 0.5
 
 

@@ -92,7 +92,7 @@ def test_every_command_that_reads_a_table_takes_the_same_flags():
         name: {flag for parameter in command.params for flag in parameter.opts}
         for name, command in typer.main.get_command(app).commands.items()
     }
-    for name in flags.keys() - {"demo", "methods", "generate", "report", "serve"}:
+    for name in flags.keys() - {"demo", "data", "methods", "generate", "report", "verify", "serve"}:
         assert {"--sheet", "--encoding", "--delimiter", "--header"} <= flags[name], name
         # The columns of a rating sheet are fixed.
         assert name == "rate" or {"--text", "--aspect", "--group", "--describe"} <= flags[name]

@@ -86,7 +86,9 @@ def test_accurate_junk_is_told_from_real_text(known, with_plots):
     }
     assert found == {"accuracy": None, "joint_accuracy": None, "usable": "real-text"}
     assert "real-text writes more usable texts" in comparison_tables(known)[0].rows[2]
-    assert verdicts(known)[0].endswith("So mean-difference, strength=2.0 is better.")
+    assert verdicts(known)[0].endswith("That is no noise, but only --reader ranks them.")
+    suite = replace(known, manifest={**known.manifest, "suite": {"name": "s", "version": 1}})
+    assert verdicts(suite)[0].endswith("So mean-difference, strength=2.0 is better.")
     assert "real-text has real texts of the asked combinations" in page.html(known)
 
 

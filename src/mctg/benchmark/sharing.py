@@ -51,6 +51,7 @@ def report(
     The first run's judge scores the texts of all the other sources again. That needs its data;
     `data` and `options` say where that and any model folder are, if they have moved.
     """
+    layout = Layout.checked(format, out, overwrite, intervals, plots)
     sources = [Path(run)] if isinstance(run, str | os.PathLike) else list(map(Path, run))
     sources = list({source.resolve(): source for source in sources}.values())
     if not sources:
@@ -58,7 +59,6 @@ def report(
     if absent := [source for source in sources if not source.exists()]:
         raise MctgError(f"There is no run folder or bundle {absent[0]}. Check the path.")
     first, *others = sorted(sources, key=Path.is_file)
-    layout = Layout.checked(format, out, overwrite, intervals, plots)
     if layout.format == "html" and not out and (format or not bundle):
         page = first / PAGE if first.is_dir() else first.with_name(f"{first.stem}.html")
         layout = replace(layout, path=page)

@@ -263,11 +263,12 @@ class ChatClient:
         case. It then gets all there is, unless it goes round in a loop, as a small model's may.
         """
         limits, text = self._limits, reply.text.encode(errors="replace")
-        if reply.reasoned:
+        reasoned = reply.reasoned or (reply.cut_off and not text)
+        if reasoned:
             self._limits = replace(limits, thinks=True)
         if not reply.cut_off or room >= limits.room:
             more = 0
-        elif reply.reasoned or limits.thinks:
+        elif reasoned or limits.thinks:
             more = limits.room
         elif limits.thinks is False or (room and len(text) > _LOOPING * len(zlib.compress(text))):
             more = 0
