@@ -8,7 +8,7 @@ import logging
 import sys
 
 import results
-from baselines import SEEDS
+from baselines import JOINT, SEEDS
 
 import mctg
 from mctg.core.memory import reuse_freed_memory
@@ -19,7 +19,8 @@ if __name__ == "__main__":
     logging.getLogger("mctg").setLevel(logging.INFO)
     board = mctg.bench(methods="real-text", suite="core", out=sys.argv[1]).to_json()["leaderboard"]
     every_seed = mctg.bench(suite="core", seeds=SEEDS, out=sys.argv[1]).to_json()["comparisons"]
-    meta = [one for one in every_seed if {one["method"], one["versus"]} in results.META_PAIRS]
+    pairs = [{name, f"meta-{name}"} for name in JOINT]
+    meta = [one for one in every_seed if {one["method"], one["versus"]} in pairs]
     scores = {"leaderboard": board, "comparisons": meta}
     (results.SCORES / "leaderboard.json").write_text(json.dumps(scores, indent=1) + "\n")
     results.main()

@@ -1,4 +1,4 @@
-"""Rebuild the tables in docs/results.md, and the README's picture, from benchmarks/scores/.
+"""Rebuild the tables and the picture in the docs from benchmarks/scores/.
 
     python benchmarks/results.py
 
@@ -24,7 +24,7 @@ from mctg.scoring.measures import GAP_PROTOCOLS, MAIN_CELLS, gap
 
 SCORES = Path(__file__).parent / "scores"
 DOCS = Path(__file__).parent.parent / "docs"
-PAGES = (DOCS / "results.md",)
+PAGES = (DOCS / "results.md", DOCS / "leaderboard.md")
 FLUENT_RUNS = {"Yelp": "fluent-yelp", "cebab.csv": "fluent-cebab", "sgd.csv": "fluent-sgd"}
 COMPOSE_RUNS = {
     "Yelp, ACD 1": ["yelp-acd-compose:1", "yelp-acd-ctrl:1"],
@@ -45,7 +45,7 @@ PROTOCOL_RUNS = (
 PROCESSORS = {"Zen 4": "speed", "Zen 3": "speed-zen3"}
 PUBLISHED_DCG = ("DCG, as published", "81.0", "76.1", "80", "84")
 """Yelp's ACD splits, from the authors' repository."""
-JUNK_SHOWN = ("real text", "first half", "second half", "spliced halves")
+FRAGMENTS = ("first half", "second half", "spliced halves")
 TABLES: dict[str, Callable[[], ReportTable]] = {}
 
 
@@ -73,8 +73,8 @@ def sides(*names: str) -> dict[str, dict[str, dict]]:
 
 
 def ranked(name: str) -> dict[str, dict[str, dict]]:
-    """A run's methods, with the most usable texts on the unseen side first."""
-    return dict(sorted(sides(name).items(), key=lambda item: -item[1]["unseen"]["usable"]))
+    """A run's methods, with the most accurate on the unseen side first."""
+    return dict(sorted(sides(name).items(), key=lambda item: -item[1]["unseen"]["accuracy"]))
 
 
 def accuracy(row: dict) -> str:
@@ -102,15 +102,13 @@ def every_method() -> ReportTable:
         rows.append(
             [
                 method,
-                percent(unseen["usable"], unseen["usable_interval"]),
-                percent(unseen["natural"]),
-                number(unseen["worth"], 2),
                 percent(seen["accuracy"]),
-                percent(unseen["accuracy"]),
+                accuracy(unseen),
+                number(unseen["worth"], 2),
                 number(unseen["corpus_perplexity"], 0),
             ]
         )
-    return make("Method|Usable|Natural|Worth|Seen|Unseen|PPL", rows)
+    return make("Method|Seen|Unseen|Worth|PPL", rows)
 
 
 @table
@@ -123,7 +121,7 @@ def yelp_kept() -> ReportTable:
 def fluent() -> ReportTable:
     def figures(row: dict) -> list[str]:
         return [
-            *(percent(row[key]) for key in ("usable", "accuracy")),
+            percent(row["accuracy"]),
             *(number(row[key], 2) for key in ("variety", "worth")),
         ]
 
@@ -135,20 +133,48 @@ def fluent() -> ReportTable:
         if data == "Yelp":
             row = sides("fluent-ablation")["one-draft"]["unseen"]
             rows.append(["", "fluent, one draft", percent(None), *figures(row)])
-    return make("Data|Writer|Kept|Usable|Accuracy|Variety|Worth", rows, 2)
+    return make("Data|Writer|Kept|Accuracy|Variety|Worth", rows, 2)
 
 
 @table
-def junk() -> ReportTable:
-    found: dict[str, dict[str, float]] = {}
-    for line in lines("junk"):
-        found.setdefault(line["data"], {})[line["kind"]] = line["natural"]
-    rows = []
-    for data, shares in found.items():
-        shown = [shares.pop(kind) for kind in JUNK_SHOWN]
-        rows.append([data, *(percent(one, digits=0) for one in (*shown, max(shares.values())))])
-    header = ["Data", *map(str.capitalize, JUNK_SHOWN), "Other junk, at most"]
-    return make("|".join(header), rows)
+def sense() -> ReportTable:
+    found = {}
+    for line in lines("sense"):
+        fragments = fmean(line["junk"].pop(kind) for kind in FRAGMENTS)
+        shares = (
+            line["agreement"],
+            line["writers"]["real text"]["natural"],
+            line["senseless_passed"],
+        )
+        found[line["data"]] = [*shares, fragments, max(line["junk"].values())]
+    found["mean"] = list(map(fmean, zip(*found.values())))
+    rows = [[name, *map(percent, shares)] for name, shares in found.items()]
+    return make("Left out|Agreement|Real text|Senseless text|Fragments|Other junk, at most", rows)
+
+
+@table
+def leaderboard() -> ReportTable:
+    entries = {entry["method"]: entry for entry in read("leaderboard")["leaderboard"]}
+    rows = [
+        [
+            method,
+            str(entry["best_of"]),
+            percent(entry["score"], entry["score_interval"]),
+            percent(
+                entries.get(f"{method}, one draft", {} if entry["best_of"] > 1 else entry).get(
+                    "score"
+                )
+            ),
+            *map(percent, entry["by_dataset"].values()),
+            *(percent(entry[name]) for name in ("seen_accuracy", "accuracy")),
+        ]
+        for method, entry in entries.items()
+        if not method.endswith("one draft")
+    ]
+    datasets = next(iter(entries.values()))["by_dataset"]
+    return make(
+        "|".join(["Method", "Drafts", "Usable", "One draft", *datasets, "Seen", "Unseen"]), rows
+    )
 
 
 def estimate(row: dict) -> Estimate:
@@ -247,11 +273,10 @@ def meta_trial() -> ReportTable:
                     method,
                     str(len(unseen)),
                     *(percent(fmean(row["accuracy"] for row in runs)) for runs in (seen, unseen)),
-                    percent(fmean(row["usable"] for row in unseen)),
                     *(meta_gain(base, side) * (method != base) for side in ("seen", "unseen")),
                 ]
             )
-    return make("Method|Seeds|Seen|Unseen|Usable|Gain, seen|Gain, unseen", rows)
+    return make("Method|Seeds|Seen|Unseen|Gain, seen|Gain, unseen", rows)
 
 
 @table
@@ -266,20 +291,47 @@ def compose_against_ctrl() -> ReportTable:
 
 @table
 def filling() -> ReportTable:
-    worths, readings = (
-        {(r["data"], r["writer"]): r for r in lines(name)} for name in ("fill", "fill-reading")
+    found: dict[str, dict[str, list[float]]] = {}
+    for line in lines("fill"):
+        found.setdefault(line["writer"], {}).setdefault(line["data"], []).append(line["worth"])
+    rows, plain = [], found["one plain prompt"]
+    for writer, own in found.items():
+        pairs = ((a - b) for data in own for a, b in zip(own[data], plain[data], strict=True))
+        gain = interval({("", i): Estimate(one, 0) for i, one in enumerate(pairs)})
+        means = list(map(fmean, own.values()))
+        shown = "" if own is plain else number(gain.value, 2, gain.ends())
+        rows.append([writer, *(number(one, 2) for one in (*means, fmean(means))), shown])
+    return make("|".join(["Rows from", *plain, "Mean", "Less the plain prompt"]), rows)
+
+
+@table
+def fill_checks() -> ReportTable:
+    rows = [
+        [
+            line["data"],
+            f"{line['right_passed']} of {line['right']}",
+            *(str(line[fault]) for fault in ("duplicates", "mislabelled")),
+            f"{line['wrong_stopped']} of {line['wrong']}",
+        ]
+        for line in lines("fill-checks")
+    ]
+    return make(
+        "Table|Right rows passed|Dropped as duplicates|Dropped by the critic|Wrong rows stopped",
+        rows,
     )
-    rows = []
-    for key in sorted(readings | worths, key=lambda key: key[0], reverse=True):
-        worth, reading = worths.get(key, {}), readings.get(key)
-        rows.append(
-            [
-                *key,
-                number(worth.get("worth"), 2, worth.get("worth_interval")),
-                f"{reading['kept']} of {reading['texts']}" if reading else number(None),
-            ]
-        )
-    return make("Data|Writer|Worth|Kept", rows, 2)
+
+
+@table
+def local_filling() -> ReportTable:
+    rows = [
+        [
+            line["data"],
+            *(number(line[name], 2) for name in ("worth", "oversampling")),
+            *(f"{line[name]['kept']} of {line[name]['texts']}" for name in ("read", "real_read")),
+        ]
+        for line in lines("fill-local")
+    ]
+    return make("Table|Worth|Oversampling's|Kept|Real rows kept", rows)
 
 
 @table
@@ -355,7 +407,11 @@ def draw(path: Path) -> None:
         axes.figure.savefig(path, dpi=120)
 
 
-if __name__ == "__main__":
+def main() -> None:
     draw(DOCS / "every-method.png")
     for page in PAGES:
         page.write_text(rebuilt(page.read_text(encoding="utf-8")), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

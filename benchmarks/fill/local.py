@@ -2,8 +2,8 @@
 
     python benchmarks/fill/local.py SGD.csv TABLE OUT [--development]
 
-It fills the holes of TABLE into OUT, and writes OUT.sheet.csv, in which those rows are shuffled among
-real ones, for a blind reading.
+It fills the holes of TABLE into OUT, and writes OUT.sheet.csv, in which those rows are shuffled
+among real ones, for a blind reading.
 """
 
 import argparse

@@ -33,7 +33,7 @@ from mctg.scoring.natural.corruptions import Corruptions
 from mctg.training.classifier import Encoder
 
 HERE = Path(__file__).parent
-JUNK = runpy.run_path(str(HERE.parent / "junk.py"))
+JUNK = runpy.run_path(str(HERE / "junk.py"))
 REAL, RIDGE, TOKENS = "real text", 3000, 64
 
 

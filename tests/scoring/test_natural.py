@@ -86,7 +86,7 @@ NONSENSE = [
 def test_a_real_model_keeps_real_text_and_neither_junk_nor_nonsense():
     corpus = mctg.load("sample").corpus
     reference, held_out = corpus.divide(0.02)
-    script = runpy.run_path(ROOT / "benchmarks" / "junk.py")
+    script = runpy.run_path(ROOT / "benchmarks" / "sense" / "junk.py")
     kinds = {kind: texts[:2] for kind, texts in script["spoilt"](held_out).items()}
     scorer = script["fitted"](reference, "quick", {"natural.max_positions": 2500})
     assert script["share"](scorer, held_out.texts) >= 0.8

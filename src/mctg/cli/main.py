@@ -1,5 +1,7 @@
 """The `mctg` command. A user's mistake gives one message and exit status 2."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -49,6 +51,7 @@ class _ToStderr(logging.Handler):
 
 def main(arguments: list[str] | None = None) -> None:
     reuse_freed_memory()
+    atexit.register(gc.freeze)  # A last collection over all that torch imports takes a second.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may not take every script.
         sys.stdout.reconfigure(errors="replace")
     handler, level = _ToStderr(), log.level

@@ -1,26 +1,19 @@
-"""What `natural` makes of real text and of junk: python benchmarks/junk.py DATA [GROUP_COLUMN]
+"""Junk for testing `natural`, which is made here and not by the corruptions that it learns from."""
 
-The scorer is fitted on the judge text, as in a run. Real texts and junk come from the generator
-text. The junk is made here, and not by the corruptions that the scorer learns from.
-"""
-
-import json
 import random
 import string
-import sys
 from collections.abc import Sequence
 from statistics import fmean
 
 import mctg
 from mctg.core.config import Config
-from mctg.core.memory import reuse_freed_memory
 from mctg.data.corpus import Corpus
 from mctg.lm.models import ModelRef
 from mctg.methods.references import string_keywords
 from mctg.scoring.contract import Reference, Texts
 from mctg.scoring.registry import ScorerRecipe
 
-REAL, EACH = 300, 50
+EACH = 50
 rng = random.Random(1)
 
 
@@ -57,20 +50,6 @@ def keywords(corpus: Corpus) -> dict[str, list[str]]:
     return {"keywords": [text for _, text in strung]}
 
 
-def over_steered(corpus: Corpus) -> dict[str, list[str]]:
-    few = corpus.take(rng.sample(range(len(corpus)), 200))
-    rows = [{"text": t, **few.grid.named(c)} for t, c in zip(few.texts, few.combinations)]
-    each = -(-EACH // len(corpus.cells))
-    steered = mctg.train(rows, "mean-difference", options={"generation.max_tokens": 20})
-    return {"over-steered": [r["text"] for r in steered.generate(n=each, options={"strength": 8})]}
-
-
-def samples(dataset: mctg.Dataset) -> dict[str, Sequence[str]]:
-    corpus = dataset.generator_text
-    real = {"real text": rng.sample(corpus.texts, min(REAL, len(corpus)))}
-    return real | spoilt(corpus) | keywords(corpus) | over_steered(corpus)
-
-
 def share(scorer: mctg.Scorer, texts: Sequence[str]) -> float:
     return round(fmean(scorer.score(Texts(texts, [()] * len(texts)))["natural"]), 4)
 
@@ -82,17 +61,3 @@ def fitted(real: Corpus, name: str = "small", options: dict | None = None) -> mc
     scorer = ScorerRecipe.resolve("natural", preset).build(reference, "auto")
     scorer.fit()
     return scorer
-
-
-if __name__ == "__main__":
-    reuse_freed_memory()
-    dataset = mctg.load(sys.argv[1], group=(sys.argv[2:] or [None])[0])
-    scorer = fitted(dataset.judge_text)
-    for kind, texts in samples(dataset).items():
-        line = {
-            "data": dataset.name,
-            "kind": kind,
-            "texts": len(texts),
-            "natural": share(scorer, texts),
-        }
-        print(json.dumps(line), flush=True)
