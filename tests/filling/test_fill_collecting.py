@@ -86,7 +86,7 @@ def test_new_phrases_are_word_trigrams_that_the_table_lacks():
     assert list(new_phrases(texts, TABLE.texts).values()) == [0, 2, 1]
 
 
-def test_a_local_writers_rows_are_chosen_by_sense_or_else_by_the_tables_wording():
+def test_a_local_writers_rows_are_chosen_by_sense_and_by_the_tables_wording():
     texts = ["Zebras vote on quartz by moonlight.", "A fine harvest.", "Such a fine day out."]
 
     def chosen(knows_more, senses=(None,) * 3):
@@ -96,4 +96,4 @@ def test_a_local_writers_rows_are_chosen_by_sense_or_else_by_the_tables_wording(
         return {*cell.passed[:2]}
 
     assert chosen(True) == chosen(False, (2, 1, -1)) == {*texts[:2]}
-    assert chosen(False) == {*texts[1:]}
+    assert chosen(False) == chosen(False, (0, 2, 1)) == {*texts[1:]}

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from scipy.stats import rankdata
+
 from mctg.core.grid import Combination, by_turns
 from mctg.core.progress import ProgressOfEach
 from mctg.data.corpus import Corpus
@@ -16,7 +18,7 @@ from mctg.methods.drafts import ranked
 
 _REQUESTS_A_ROUND = 96
 _HOPELESS_REPLIES = 8
-_SHORTLIST = 1.25
+_SHORTLIST = 1.1
 _TRUSTED = 0.8
 
 _DUPLICATE = Verdict(0, "It repeats another row.", "duplicates")
@@ -86,15 +88,17 @@ def check(candidates: Sequence[Asked], cells: Cells, writer: Writer, screen: Scr
 
 
 def _choose_rows(cells: Cells, table: Corpus) -> None:
-    """Put the rows to be written first among each cell's candidates: those that make most sense or,
-    where that is not measured, that stray least from the table's wording."""
+    """Put the rows to be written first among each cell's candidates: those that make most sense and
+    stray least from the table's wording. Adding trust would pick easy rows, which teach less."""
     own, pool = table.rows_by_combination(), (t for c in cells.values() for t in _ranked(c)[0])
     strangeness = new_phrases(pool, table.real.texts)
     for combination, cell in cells.items():
         had = [table.texts[row] for row in own.get(combination, [])]
         (listed, doubtful), cut = _ranked(cell), math.ceil(_SHORTLIST * cell.lacking)
-        sense = {text: cell.verdicts[text].sense or 0 for text in listed}
-        listed.sort(key=lambda text: (-sense[text], strangeness[text]))
+        by_sense = rankdata([-(cell.verdicts[text].sense or 0) for text in listed])
+        by_wording = rankdata([strangeness[text] for text in listed])
+        places = dict(zip(listed, zip(by_sense + by_wording, by_sense)))
+        listed.sort(key=places.__getitem__)
         cell.passed = varied_first(listed[:cut], cell.lacking, had) + listed[cut:] + doubtful
 
 
