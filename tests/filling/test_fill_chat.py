@@ -143,9 +143,10 @@ def test_a_verdict_or_a_plan_that_cannot_be_read_drops_nothing(reply, api, chat,
     assert (len(filled.rows), filled.dropped) == (25, [])
 
 
-def test_a_low_cap_is_spent_on_rows(api, chat, file):
+def test_a_low_cap_is_spent_on_rows(api, chat, file, caplog):
     assert len(mctg.fill(file, 10, only=[HOLE], options=chat, max_requests=1).rows) == 10
     assert len(api.prompts("adding")) == len(api.calls) == 1
+    assert "The cap left no room to check the labels" in caplog.text
 
 
 def test_personal_details_are_neither_sent_nor_written(api, chat, tmp_path):
@@ -159,6 +160,23 @@ def test_personal_details_are_neither_sent_nor_written(api, chat, tmp_path):
     assert (len(filled.rows), filled.cells[0]["personal"]) == (10, 6)
     mctg.fill(rows, 1, only=[HOLE], options=chat | {"mask": False})
     assert details[0] in str(api.calls)
+
+
+@pytest.mark.parametrize("label", ["ann.lee@corp.example", "Call 020 7946 0958"])
+@pytest.mark.parametrize("command", ["fill", "in-context", "reader"])
+def test_a_label_with_a_personal_detail_is_not_sent(label, command, api, chat, tiny, tmp_path):
+    rows = [row | {"line": label} if row["line"] == "bus" else row for row in ROWS]
+    data = mctg.load([*rows, rows[0] | HOLE | {"text": "sad ferry"}], aspects=["mood", "line"])
+    with pytest.raises(mctg.MctgError, match="labels are sent to the model as they are"):
+        if command == "fill":
+            mctg.fill(data, 5, options=chat)
+        elif command == "in-context":
+            mctg.train(data, "in-context", options=chat).generate(HOLE)
+        else:
+            scoring = {key: value for key, value in tiny.items() if "." in key}
+            scoring["reader.endpoint_model"] = "m"
+            mctg.bench(data, "real-text", out=tmp_path, options=scoring, reader=api.url)
+    assert not api.calls
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,10 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from mctg.chat.providers import PROVIDERS, Server, check_url, names_provider
+from mctg.core.errors import MctgError
+from mctg.core.grid import Grid
 from mctg.core.settings import Settings
+from mctg.data.personal import identifiers
 
 SAMPLING = {"max_tokens", "temperature", "top_p"}
 """The settings of generation that reach a chat model."""
@@ -56,6 +59,16 @@ class ChatSettings(Settings):
     @property
     def remote(self) -> bool:
         return bool(self.model or self.endpoint)
+
+    def check_labels(self, grid: Grid) -> None:
+        """A label must come back as it was sent, so it cannot be masked as a text is."""
+        for aspect, name in grid.attributes() if self.remote and self.mask else ():
+            if any(identifiers(name)):
+                raise MctgError(
+                    f"The label {name!r} of {aspect} has an e-mail address or a long number, and "
+                    "labels are sent to the model as they are. Name just the label columns with "
+                    "--aspect, or rename the label. To send all such details, set mask to false."
+                )
 
     def server(self) -> Server:
         return Server.of(self.model, self.endpoint, self.endpoint_model)

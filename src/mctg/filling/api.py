@@ -115,7 +115,7 @@ def fill(
         rehearsal = Rehearsal.of(corpus, rows, tries or TRIES, seed)
         corpus, grid, cells = rehearsal.seen, dataset.grid, rehearsal.cells
     elif not cells:
-        waiting = " Rows that await review count too." if earlier else ""
+        waiting = f" The kept and undecided rows of {path} count too." if earlier else ""
         log.warning(f"Every chosen cell already has its rows, so nothing was written.{waiting}")
         return FillResult([], [], dataset=dataset)
 

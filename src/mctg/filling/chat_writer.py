@@ -73,6 +73,9 @@ class ChatWriter(Writer):
     def unchecked(self, table: Grid, cell: Combination) -> list[str]:
         return [] if self.criticises else list(table.aspects)
 
+    def check(self, table: Grid, cells: Cells) -> None:
+        self.setup.settings.check_labels(self.corpus.grid)
+
     def estimate(self, cells: Cells) -> dict[str, Any]:
         requests = self._planner(cells).requests() if self.plans else []
         critic, unplanned = self._critic, len(requests) > 0

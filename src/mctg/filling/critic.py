@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -44,12 +43,15 @@ class Critic:
             found.update({t: labels[n] for n, t in enumerate(batches[index], 1) if n in labels})
             self._read, self._unread = self._read + bool(labels), self._unread + (not labels)
 
+        cause = "The model gave no labels for"
         if batches and (self._read or self._unread < _HOPELESS_REPLIES):
             tasks = [Task(partial(self.question, own), self._labels_in, True) for own in batches]
-            with suppress(CapError):
+            try:
                 self.client.ask(tasks, take)
+            except CapError:
+                cause = "The cap left no room to check the labels of"
         if unchecked := len(texts) - len(found):
-            log.warning(f"The model gave no labels for {unchecked} text(s), which pass unchecked.")
+            log.warning(f"{cause} {unchecked} text(s), which pass unchecked.")
         return [self._verdict(cell, found.get(text, {})) for text, cell in candidates]
 
     def question(self, texts: Sequence[str], size: Size) -> Question:

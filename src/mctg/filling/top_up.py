@@ -36,9 +36,10 @@ class EarlierFill:
         table = note.table(out)
         moved = table and table.exists() and dataset.path and table != dataset.path
         if moved or list(map(str.casefold, theirs)) != list(map(str.casefold, ours)):
+            fix = ", since its review would be lost" if decisions.last_batch else ""
             raise MctgError(
                 f"{out} already exists, and has rows for another table or other columns. Give "
-                f"--out another name{'' if decisions.last_batch else ', or pass --overwrite'}."
+                f"--out another name{fix or ', or pass --overwrite'}."
             )
         return cls(decisions, grid, overwrite)
 

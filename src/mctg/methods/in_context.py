@@ -82,6 +82,7 @@ class InContext(Method):
         return sorted(shots, key=lambda shot: -ranked.index(shot[0]))
 
     def prompt(self, wanted: Combination, share: float = 1, draw: int = 0) -> str:
+        self.settings.check_labels(self.grid)
         shots = self.demonstrations(wanted, share, draw)
         hide = masked if self.settings.remote and self.settings.mask else str
         shown = [f"{self._labels(cell)}\n{hide(text)}" for cell, text in shots]

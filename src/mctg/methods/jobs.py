@@ -120,6 +120,7 @@ class Generate(WriteTexts):
     def check(self, device: str) -> None:
         method = self.train.recipe.build(self.train.seen.grid, device)
         if self.chats:
+            method.settings.check_labels(method.grid)
             method.settings.server().check()
 
     def estimate(self, device: str) -> dict[str, Any]:

@@ -42,7 +42,7 @@ class FilledSheet:
                 raise MctgError(f"Text {row} of {self.source} has answers but no id. Restore it.")
             if (answer := question.understand(cell)) is None:
                 raise MctgError(
-                    f"In {self.source}, the row with id {name} has {cell!r} under "
+                    f"In {self.source}, row {row} below the header (id {name}) has {cell!r} under "
                     f"{question.name!r}. Write one of {', '.join(question.choices.values())}, or "
                     "leave the cell blank."
                 )

@@ -70,6 +70,7 @@ class ChatScorer(Scorer[S], Generic[S]):
         return [found.get(text) or {q.aspect: None for q in self.asked.values()} for text in texts]
 
     def prompt(self, text: str) -> str:
+        self.settings.check_labels(self.reference.real.grid)
         lines = ["Label the text below. Choose one value for each key."]
         for key, question in self.asked.items():
             listed = (

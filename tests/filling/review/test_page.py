@@ -173,6 +173,8 @@ def test_a_cell_is_searched_decided_at_once_and_given_its_command(filled, visit,
     click(page, "Save and keep", "in its new cell")
     page.get_by_role("link", name="All cells").click()
     expect(page.locator("#cells li", has_text="topic: films")).to_contain_text("1 real, 1 kept")
+    page.keyboard.press("n")
+    expect(page.locator(CURRENT)).to_be_focused()
 
 
 @pytest.mark.parametrize("width", [1280, 360])

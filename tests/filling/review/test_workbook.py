@@ -4,7 +4,7 @@ import pytest
 import mctg
 from mctg.filling.review.session import ReviewSession
 from tests.filling.review.helpers import FORMULA, WRITTEN, decide, states, statuses, undo
-from tests.helpers import read_lines
+from tests.helpers import read_lines, write_lines
 
 BED, ASLEEP = (row["body"] for row in WRITTEN[2:])
 
@@ -83,3 +83,12 @@ def test_a_workbook_overwrites_nothing_and_runs_no_formula(fill_in, file, cli):
     assert "already exists" in cli("review", file, "--workbook", path).err
     assert "read by the review" in cli("review", file, "--workbook", file, "--overwrite").err
     assert {row[1].data_type for row in openpyxl.load_workbook(path).active.rows} == {"s"}
+
+
+def test_a_label_is_offered_in_its_commonest_spelling(file, real):
+    trains = [
+        {"body": f"Train {i}.", "stars": stars, "topic": topic}
+        for i, (stars, topic) in enumerate([(1, "Trains"), (1, "Trains"), (5, "trains ")])
+    ]
+    write_lines(real, [*read_lines(real), *trains])
+    assert ReviewSession.open(file).attributes()["topic"] == ["films", "hotels", "Trains"]

@@ -37,7 +37,9 @@ class RealTable:
         return self._counts[cell]
 
     def labels(self) -> list[Labels]:
-        return [self._labels[rows[0]] for rows in self._real.values()]
+        """Each spelling of each cell, from the rarest to the commonest."""
+        counts = Counter(self._labels[row] for rows in self._real.values() for row in rows)
+        return sorted(counts, key=counts.__getitem__)
 
     def nearby(self, cell: Labels) -> list[dict[str, Any]]:
         """A few real rows of the closest cells."""

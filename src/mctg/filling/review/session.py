@@ -69,7 +69,8 @@ class ReviewSession:
         return notices
 
     def attributes(self) -> dict[str, list[str]]:
-        """The labels that a row can be given, by aspect. The file's spelling of one wins."""
+        """The labels that a row can be given, by aspect. The file's spelling of one wins, and then
+        the table's commonest."""
         note, rows = self.written.note, self.written.rows.values()
         cells = [*(self.table.labels() if self.table else ()), *(row.labels for row in rows)]
         cells = [*(note.labels(target.attributes) for target in note.targets), *cells]

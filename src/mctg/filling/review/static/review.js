@@ -325,7 +325,8 @@ addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input[type=search], select")) return;
   if (event.repeat && event.key === "Enter") event.preventDefault();
   const step = { ArrowUp: -1, ArrowLeft: -1, ArrowDown: 1, ArrowRight: 1 }[event.key];
-  const control = document.querySelector(`[aria-keyshortcuts="${CSS.escape(event.key)}" i]`);
+  const control = [...document.querySelectorAll(`[aria-keyshortcuts="${CSS.escape(event.key)}" i]`)]
+    .find((one) => one.checkVisibility());
   const selects = event.key === " " && event.target.matches("#rows li");
   if (!control && !selects && !(step && cellId())) return;
   event.preventDefault();
@@ -335,7 +336,7 @@ addEventListener("keydown", (event) => {
   else if (selects) {
     select(current);
     move(0);
-  } else if (control.checkVisibility()) control.click();
+  } else control.click();
 });
 // The button keeps no focus, so that Space or Enter after a click is no second decision.
 for (const button of $("bar").querySelectorAll("button")) button.onmousedown = (event) => event.preventDefault();
