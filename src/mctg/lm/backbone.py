@@ -25,6 +25,7 @@ from mctg.lm.models import (
 )
 from mctg.lm.packed_weights import PackedWeights
 from mctg.lm.prefix import Prefix
+from mctg.lm.sampled_softmax import draw_counts, sampled_nll
 from mctg.lm.stream import Stream
 
 _PASS_POSITIONS = 2048
@@ -64,6 +65,7 @@ class Backbone(nn.Module):
         self.tokenizer = self.ref.load(AutoTokenizer)
         self.dropout = False
         self._second_order = False
+        self._token_counts: Tensor | None = None
         self._packed = PackedWeights()
         tokens = tokens or corrected_tokens(self.ref) or declared_tokens(self.ref)
         self.start, self.end, self.ends = tokens.start, tokens.end, tokens.ends
@@ -252,6 +254,15 @@ class Backbone(nn.Module):
             self._second_order = False
             self.model.set_attn_implementation(attention)
 
+    @contextmanager
+    def sampled_softmax(self, chances: Tensor | None) -> Iterator[None]:
+        """Within the block, every NLL is taken over one draw of tokens by their `chances`."""
+        self._token_counts = None if chances is None else draw_counts(chances)
+        try:
+            yield
+        finally:
+            self._token_counts = None
+
     def _embed_each(self, texts: Sequence[Tokens]) -> Sequence[Tensor]:
         """One lookup for all, since each costs a vocabulary-sized gradient in a tuned model."""
         flat = self.embed([token for text in texts for token in text])
@@ -284,6 +295,8 @@ class Backbone(nn.Module):
     def _head_nll(self, hidden: Tensor, targets: Tensor) -> Tensor:
         head, config = self.model.get_output_embeddings(), self.config
         plain = head.bias is None and not getattr(config, "final_logit_softcapping", None)
+        if plain and self._token_counts is not None:
+            return sampled_nll(hidden, self.output_weight(), targets, self._token_counts)
         if plain and not self._second_order:
             return head_nll(hidden, self.output_weight(), targets)
         return functional.cross_entropy(self.logits(hidden), targets, reduction="none")

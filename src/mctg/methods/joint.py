@@ -15,6 +15,7 @@ from mctg.core.grid import Combination
 from mctg.core.progress import log
 from mctg.core.settings import FrozenSettings, MethodSettings
 from mctg.data.corpus import Corpus
+from mctg.lm.sampled_softmax import token_chances
 from mctg.methods.contract import Method
 from mctg.training import meta, schedule
 from mctg.training.examples import Batch, Examples, JointSettings, losses
@@ -54,9 +55,16 @@ class JointMethod(Method):
             total = sum(float(loss) for batch in batches for loss in losses(self, batch))
             return total / sum(len(batch.micro_batches()) for batch in batches)
 
+        size, of_batch = len(self.backbone.output_weight()), self._gradient(examples)
+        chances = token_chances(examples.tokens, size) if settings.sampled_softmax else None
+
+        def gradient(update: Update) -> Stats:
+            with self.backbone.sampled_softmax(chances):
+                return of_batch(update)
+
         return optimise(
             self,
-            self._gradient(examples),
+            gradient,
             lambda rng: self._epoch(examples, rng),
             settings,
             session,

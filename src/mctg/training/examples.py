@@ -18,6 +18,7 @@ _PASS_TOKENS = 1024
 class JointSettings(MethodSettings, LoopSettings):
     micro_batch: int = Field(0, ge=0, description="texts whose tokens are averaged; 0 is the batch")
     dropout: bool = Field(False, description="the backbone's own dropout while training")
+    sampled_softmax: bool = Field(False, description="score a sample of the vocabulary; faster")
 
 
 @dataclass(frozen=True)
