@@ -11,6 +11,7 @@ from mctg.reporting.comparison_tables import verdicts
 from mctg.reporting.headline_tables import headline_tables
 from mctg.scoring.measures import ScoredText, measure, variety
 from mctg.scoring.natural.corruptions import TURNS, Corruptions
+from mctg.scoring.natural.scorer import Natural
 from tests.helpers import ROOT, records_of, write_lines
 
 
@@ -24,6 +25,36 @@ def test_a_file_is_scored_against_a_reference_without_labels(cli, corpus, models
     assert found["sees_sense"] is False
     assert cli("score", loops, *arguments).json["natural"] is None
     assert "too few" in cli("score", reference, "--reference", loops, *arguments).err
+
+
+def test_a_reference_is_fitted_once_and_its_texts_are_not_kept(
+    corpus, models, tmp_path, monkeypatch
+):
+    fits, fit = [], Natural.fit
+    monkeypatch.setattr(Natural, "fit", lambda self: fits.append(fit(self)))
+    monkeypatch.setenv("MCTG_CACHE", str(tmp_path / "cache"))
+
+    def score(real, **options):
+        return mctg.score(
+            [{"text": text} for text in corpus.texts[1::30]],
+            reference=[{"text": text} for text in real],
+            perplexity_model=models["gpt2"],
+            options={"natural.sense_model": "", "natural.max_updates": 2, **options},
+        )
+
+    real = corpus.texts[::6]
+    assert score(real) == score(real) and len(fits) == 1
+    score(real[1:])
+    score(real, **{"natural.real_share": 0.5})
+    assert len(fits) == 3
+    kept = tmp_path / "cache" / "detectors"
+    stored = b"".join(path.read_bytes() for path in kept.rglob("*") if path.is_file())
+    assert stored and not any(text.encode() in stored for text in real)
+    assert kept.stat().st_mode & 0o077 == 0
+
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("MCTG_CACHE", str(tmp_path / "file"))
+    assert score(real)["natural"] is not None and len(fits) == 4
 
 
 @given(st.lists(st.text(min_size=1).filter(str.split), min_size=1, max_size=5), st.integers(0, 99))

@@ -23,8 +23,8 @@ from mctg.cli.output import cell_name, print_json, print_table, say
 from mctg.core.config import merge_overrides
 from mctg.core.errors import MctgError
 from mctg.core.grid import match_name
+from mctg.core.storage import cache_folder
 from mctg.data.named.catalogue import catalogue
-from mctg.data.named.download import cache_folder
 from mctg.reporting.table import ReportTable
 
 _LISTED = 12

@@ -11,12 +11,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import platformdirs
 from filelock import FileLock, Timeout
 
 from mctg.core.errors import MctgError
 
 FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
+CACHE = "MCTG_CACHE"
 _SPARE = re.compile(r"lost\+found|\..*\.(partial|checkpoints-[\w-]+)")
 
 PathLike = str | os.PathLike[str]
@@ -165,3 +167,7 @@ def read_json_lines(path: Path) -> list[dict[str, Any]]:
             return [json.loads(line) for line in file]
     except (ValueError, FileNotFoundError) as error:
         raise DamagedFileError(path) from error
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get(CACHE) or platformdirs.user_cache_dir("mctg")).expanduser().resolve()

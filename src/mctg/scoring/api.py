@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from mctg.core.errors import MctgError
 from mctg.core.grid import Grid
 from mctg.core.jobs import job_store, produce_folder
 from mctg.core.progress import log
-from mctg.core.storage import PathLike, check_new_folder
+from mctg.core.storage import PathLike, cache_folder, check_new_folder
 from mctg.data.corpus import Corpus, canonical
 from mctg.data.dataset import Dataset, as_dataset, file_options
 from mctg.data.formats.source import FileOptions
@@ -122,7 +123,7 @@ def score(
     recipes = [ScorerRecipe(ScorerRef(name)) for name in ("perplexity", "copies", "duplicates")]
     natural = ScorerRecipe.resolve("natural", config)
     recipes += [natural] if real and natural.settings["enabled"] else []
-    with job_store(None) as store:
+    with job_store(_detectors() if natural in recipes else None) as store:
         for recipe in recipes:
             job = FitScorer.of(recipe.scorer.name, recipe, against)
             scorer = job.fitted(store, device)
@@ -139,6 +140,15 @@ def score(
     scores |= quality_intervals({("", 0): scored}, scores)
     about = {"perplexity_model": model.name, "judge": dict(judge.about) if judge else None}
     return scores | about | {"known_to_judge": given - len(rows)}
+
+
+def _detectors() -> Path | None:
+    """Where fitted detectors are kept. Only their owner may look, as each holds the commonest words
+    of its reference. A cache that is read-only, or another user's, keeps none."""
+    folder = cache_folder() / "detectors"
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder if os.access(folder, os.W_OK | os.X_OK) else None
 
 
 def _unknown_to(

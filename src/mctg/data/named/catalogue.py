@@ -15,9 +15,9 @@ from filelock import FileLock
 from pydantic import BaseModel
 
 from mctg.core.errors import MctgError
-from mctg.core.storage import atomic, json_lines, remove, write_text
+from mctg.core.storage import atomic, cache_folder, json_lines, remove, write_text
 from mctg.data.named import recipes
-from mctg.data.named.download import DRIVE, MIRROR, RemoteFile, cache_folder
+from mctg.data.named.download import DRIVE, MIRROR, RemoteFile
 
 GENERATOR_FILE, JUDGE_FILE, SPLIT_FILE = "gen.jsonl", "cls.jsonl", "unseen.jsonl"
 """The paper's layout."""

@@ -7,18 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
 from mctg.core.errors import MctgError
 from mctg.core.progress import log
+from mctg.core.storage import CACHE, cache_folder
 
-MIRROR, CACHE = "MCTG_DATA_MIRROR", "MCTG_CACHE"
+MIRROR = "MCTG_DATA_MIRROR"
 GITHUB = "https://raw.githubusercontent.com/"
 DRIVE = "https://drive.google.com/uc?id="
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get(CACHE) or platformdirs.user_cache_dir("mctg")).expanduser().resolve()
 
 
 @dataclass(frozen=True)
