@@ -20,7 +20,7 @@ from mctg.lm.backbone import Backbone
 from mctg.lm.batches import in_batches, pad
 from mctg.lm.device import free_memory
 from mctg.lm.prefix import Prefix
-from mctg.lm.stream import Stream
+from mctg.lm.stream import Stream, without_gaps
 
 _CPU_ROWS = 256
 _CPU_CACHE_BYTES = 2**30
@@ -119,10 +119,7 @@ class Step:
         return drawn
 
     def _keep(self, live: Sequence[bool]) -> None:
-        # Filling the gaps from the end moves few rows of the cache.
-        count = sum(live)
-        tail = [row for row in range(count, len(live)) if live[row]]
-        rows = [row if live[row] else tail.pop() for row in range(count)]
+        rows = without_gaps(live)
         kept = self.kept = self.index.new_tensor(rows)
         self.requests = [self.requests[row] for row in rows]
         self.index, self.ids, self.live = self.index[kept], self.ids[kept], self.live[kept]

@@ -1,7 +1,7 @@
 """Feed inputs after a prefix. This is the only module that touches the transformers cache."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
@@ -75,6 +75,13 @@ class Stream:
         moved = torch.nonzero(rows != torch.arange(len(rows), device=rows.device))[:, 0]
         for layer in self.cache.layers:
             layer.move_rows(rows[moved], moved, len(rows))
+
+
+def without_gaps(live: Sequence[bool]) -> list[int]:
+    """The live rows, in an order for `Stream.keep`. Filling the gaps from the end moves few."""
+    count = sum(live)
+    tail = [row for row in range(count, len(live)) if live[row]]
+    return [row if live[row] else tail.pop() for row in range(count)]
 
 
 @cache

@@ -32,7 +32,7 @@ from mctg.data.corpus import Corpus
 from mctg.lm.batches import Tokens
 from mctg.lm.prefix import Prefix
 from mctg.lm.sampler import Request, Step, sample, top_k
-from mctg.lm.stream import Stream
+from mctg.lm.stream import Stream, without_gaps
 from mctg.methods.drafts import DraftPolicy
 from mctg.methods.guidance import aspect_strengths, guide_within_kinds, token_kinds
 from mctg.methods.joint import JointMethod
@@ -192,6 +192,10 @@ class _Contrast:
     """Follows each text under every prompt that its mixtures name. The sampler holds the first."""
 
     others: Stream
+    owners: Tensor
+    """[row of `others`]: the text that it follows. Texts differ in their numbers of prompts."""
+    places: Tensor
+    """[row of `others`]: which of that text's prompts it has."""
     mixing: Tensor
     """[row, the asked combination and then its rivals, prompt]."""
     weights: Tensor
@@ -212,10 +216,10 @@ class _Contrast:
 
     def scores(self, step: Step) -> Tensor:
         inputs = self._advance(step) if step.ids.shape[1] else self._start(step)
-        states = step.hidden[:, None]
-        if self.width > 1:
+        states = functional.pad(step.hidden[:, None], (0, 0, 0, self.width - 1))
+        if len(self.owners):
             others = self.others.feed(inputs[:, None]).last_hidden_state[:, 0]
-            states = torch.cat([states, others.unflatten(0, (len(states), -1))], 1)
+            states[self.owners, self.places] = others
         # Logits are linear in the last state, so a sum of states is a sum of log-probabilities.
         self.log_p = self.backbone.logits(self.mixing @ states).log_softmax(2)
         allowed = self.log_p[:, 0].masked_fill(self.method.banned, -1e4)
@@ -236,33 +240,37 @@ class _Contrast:
 
     def _start(self, step: Step) -> Tensor:
         mixing, others = [], []
-        for request in step.requests:
+        for row, request in enumerate(step.requests):
             cells = self.cells[request]
             spare = self.width - len(cells)
             mixing += [[[m.get(c, 0) for c in cells] + [0] * spare for m in self.mixtures[request]]]
-            others += cells[1:] + cells[:1] * spare
+            others += [(row, place, cells[place]) for place in range(1, len(cells))]
         self.mixing = step.hidden.new_tensor(mixing)
         self.weights = step.hidden.new_tensor(
             [[w if r.combination[i] else 0 for i, w in self.guided.items()] for r in step.requests]
         )
         self.evidence = torch.zeros_like(self.weights)
+        self.owners, self.places = (step.ids.new_tensor([o[i] for o in others]) for i in (0, 1))
         if not others:
             return step.inputs
-        prefix = self._prefix(others)
+        prefix = self._prefix([cell for *_, cell in others])
         self.others = Stream(self.backbone.body, prefix, step.settings.max_tokens)
         return prefix.lead
 
     def _advance(self, step: Step) -> Tensor:
         """Take in the token just drawn, and return it as the next input after each other prompt."""
-        others = self.width - 1
         rows = step.follow(torch.arange(len(self.log_p), device=step.ids.device))
-        if step.kept is not None and others:
-            self.others.keep((rows[:, None] * others + torch.arange(others).to(rows)).flatten())
+        if step.kept is not None and len(self.owners):
+            moved_to = rows.new_full([len(self.log_p)], -1)
+            moved_to[rows] = torch.arange(len(rows), device=rows.device)
+            kept = rows.new_tensor(without_gaps((moved_to[self.owners] >= 0).tolist()))
+            self.owners, self.places = moved_to[self.owners[kept]], self.places[kept]
+            self.others.keep(kept)
         drawn = self.log_p[rows, :, step.ids[:, -1]]
         self.mixing, self.weights = step.follow(self.mixing), step.follow(self.weights)
         remembered = self.settings.memory * step.follow(self.evidence)
         self.evidence = remembered + drawn[:, :1] - drawn[:, 1:]
-        return step.inputs.repeat_interleave(others, 0)
+        return step.inputs[self.owners]
 
 
 @dataclass(frozen=True)
