@@ -24,16 +24,8 @@ from mctg.scoring.measures import GAP_PROTOCOLS, MAIN_CELLS, gap
 
 SCORES = Path(__file__).parent / "scores"
 DOCS = Path(__file__).parent.parent / "docs"
-PAGES = (DOCS / "results.md", DOCS / "leaderboard.md")
+PAGES = (DOCS / "results.md", DOCS / "leaderboard.md", DOCS.parent / "README.md")
 FLUENT_RUNS = {"Yelp": "fluent-yelp", "cebab.csv": "fluent-cebab", "sgd.csv": "fluent-sgd"}
-COMPOSE_RUNS = {
-    "Yelp, ACD 1": ["yelp-acd-compose:1", "yelp-acd-ctrl:1"],
-    "cebab.csv, ACD 0": ["cebab-acd-compose", "cebab-acd-0"],
-    "E2E, ACD 0": ["e2e-acd-compose", "e2e-acd-0"],
-    "Yelp, Few-Shot": ["yelp-few-shot-compose", "yelp-few-shot-0"],
-    "Amazon, ACD 0": ["amazon-acd-compose", "amazon-acd-0"],
-    "Mixture, ACD 0": ["mixture-acd-compose", "mixture-acd-0"],
-}
 PROTOCOL_RUNS = (
     "yelp-other-protocols",
     "yelp-acd-ctrl",
@@ -62,13 +54,11 @@ def lines(name: str) -> list[dict]:
     return [json.loads(line) for line in (SCORES / f"{name}.jsonl").read_text().splitlines()]
 
 
-def sides(*names: str) -> dict[str, dict[str, dict]]:
-    """`bench --json` outputs by method and side. `NAME:1` is split 1 of a run of several."""
+def sides(name: str) -> dict[str, dict[str, dict]]:
+    """An output of `bench --json`, by method and side."""
     found: dict[str, dict[str, dict]] = {}
-    for name, _, index in (name.partition(":") for name in names):
-        for row in read(name)["per_run" if index else "rows"]:
-            if not index or row["index"] == int(index):
-                found.setdefault(row["method"], {})[row["side"]] = row
+    for row in read(name)["rows"]:
+        found.setdefault(row["method"], {})[row["side"]] = row
     return found
 
 
@@ -152,29 +142,41 @@ def sense() -> ReportTable:
     return make("Left out|Agreement|Real text|Senseless text|Fragments|Other junk, at most", rows)
 
 
-@table
-def leaderboard() -> ReportTable:
-    entries = {entry["method"]: entry for entry in read("leaderboard")["leaderboard"]}
-    rows = [
-        [
-            method,
-            str(entry["best_of"]),
-            percent(entry["score"], entry["score_interval"]),
-            percent(
-                entries.get(f"{method}, one draft", {} if entry["best_of"] > 1 else entry).get(
-                    "score"
-                )
-            ),
-            *map(percent, entry["by_dataset"].values()),
-            *(percent(entry[name]) for name in ("seen_accuracy", "accuracy")),
-        ]
+def suite_entries() -> list[dict]:
+    """The leaderboard's finished methods, each with the score of its first drafts."""
+    entries = {e["method"]: e for e in read("leaderboard")["leaderboard"] if e["score"] is not None}
+    return [
+        entry | {"one_draft": entries.get(f"{method}, one draft", entry)["score"]}
         for method, entry in entries.items()
         if not method.endswith("one draft")
     ]
-    datasets = next(iter(entries.values()))["by_dataset"]
-    return make(
-        "|".join(["Method", "Drafts", "Usable", "One draft", *datasets, "Seen", "Unseen"]), rows
-    )
+
+
+@table
+def leaderboard() -> ReportTable:
+    entries = suite_entries()
+    rows = [
+        [
+            entry["method"],
+            str(entry["best_of"]),
+            percent(entry["score"], entry["score_interval"]),
+            *map(percent, (entry["one_draft"], *entry["by_dataset"].values())),
+            *(percent(entry[name]) for name in ("seen_accuracy", "accuracy")),
+        ]
+        for entry in entries
+    ]
+    datasets = "|".join(entries[0]["by_dataset"])
+    return make(f"Method|Drafts|Usable|One draft|{datasets}|Seen|Unseen", rows)
+
+
+@table
+def headline() -> ReportTable:
+    shown = ("score", "one_draft", "accuracy")
+    rows = [
+        [entry["method"], str(entry["best_of"]), *(percent(entry[name]) for name in shown)]
+        for entry in suite_entries()
+    ]
+    return make("Method|Drafts|Usable, %|With one draft|Accuracy, %", rows)
 
 
 def estimate(row: dict) -> Estimate:
@@ -277,16 +279,6 @@ def meta_trial() -> ReportTable:
                 ]
             )
     return make("Method|Seeds|Seen|Unseen|Gain, seen|Gain, unseen", rows)
-
-
-@table
-def compose_against_ctrl() -> ReportTable:
-    methods = ("compose", "ctrl", "nearest-seen", "real-text")
-    rows = [
-        [split, *(percent(sides(*names)[method]["unseen"]["accuracy"]) for method in methods)]
-        for split, names in COMPOSE_RUNS.items()
-    ]
-    return make("|".join(["Split", *methods]), rows)
 
 
 @table
