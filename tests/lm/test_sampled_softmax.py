@@ -6,6 +6,7 @@ from mctg.lm import sampled_softmax
 from mctg.lm.device import seeded
 from mctg.lm.sampled_softmax import draw_counts, sampled_nll, token_chances
 from mctg.methods.generator import fit_generator
+from mctg.training.examples import Examples
 from mctg.training.loop import Session
 
 
@@ -26,7 +27,7 @@ def test_with_every_token_it_is_the_exact_softmax(head):
 
 def test_the_denominator_is_right_on_average(head):
     hidden, weight, targets = head
-    chances = token_chances([range(100)], 3000)
+    chances = token_chances([range(100)], torch.zeros(3000))
     exact = functional.cross_entropy(hidden @ weight.T, targets, reduction="none")
     with seeded(0):
         draws = [draw_counts(chances) for _ in range(300)]
@@ -47,3 +48,17 @@ def test_training_is_seeded_and_validation_is_exact(recipe, corpus, name, monkey
     assert first["loss"] == second["loss"] != exact["loss"]
     assert first["loss"] == pytest.approx(exact["loss"], rel=0.05)
     assert first["validation_loss"] == pytest.approx(exact["validation_loss"], rel=1e-6)
+
+
+def test_a_frozen_models_likely_token_is_always_scored_though_no_text_has_it(
+    build, corpus, monkeypatch
+):
+    monkeypatch.setattr(sampled_softmax, "_SURE_WITHIN", 10)
+    method = build("dcg", sampled_softmax=True)
+    examples = Examples(corpus, [[5, 6, 7]] * 4, method.settings)
+    assert method._token_chances(examples)[9] < 0.2
+    logits = method.backbone.logits
+    monkeypatch.setattr(
+        method.backbone, "logits", lambda h: logits(h).index_fill(1, torch.tensor(9), 50)
+    )
+    assert method._token_chances(examples)[9] == 1

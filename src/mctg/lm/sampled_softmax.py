@@ -16,13 +16,17 @@ from mctg.lm.batches import Tokens
 
 _LEAST_CHANCE = 1 / 32
 _SURE_WITHIN = 20_000
-"""A token that comes up once in so many of the corpus's is always scored."""
+"""A token that comes up, or is guessed, once in so many of the corpus's is always scored."""
 
 
-def token_chances(texts: Sequence[Tokens], vocabulary: int) -> Tensor:
-    """[token]: the chance that an update scores it."""
-    counts = torch.tensor(list(chain(*texts))).bincount(minlength=vocabulary)
-    return (_LEAST_CHANCE + _SURE_WITHIN * counts / counts.sum()).clamp(max=1)
+def token_chances(texts: Sequence[Tokens], guessed: Tensor) -> Tensor:
+    """[token]: the chance that an update scores it, given the model's mean probability for it.
+
+    A likely token that is seldom scored would hardly be unlearnt. GPT-2 would go on breaking lines
+    for a corpus that has no line break.
+    """
+    counts = torch.tensor(list(chain(*texts))).bincount(minlength=len(guessed))
+    return (_LEAST_CHANCE + _SURE_WITHIN * (counts / counts.sum() + guessed.cpu())).clamp(max=1)
 
 
 def draw_counts(chances: Tensor) -> Tensor:

@@ -41,6 +41,14 @@ def pooled_states(backbone: Backbone, texts: Sequence[Tokens], two_layers: bool 
     return torch.cat(means)[torch.tensor(order).argsort()]
 
 
+@torch.no_grad()
+def mean_probabilities(backbone: Backbone, texts: Sequence[Tokens]) -> Tensor:
+    """[token]: its probability as the next one, on average over the positions of `texts`."""
+    states = torch.cat([out.last_hidden_state[mask] for _, out, mask in read_all(backbone, texts)])
+    sums = [backbone.logits(part).softmax(1).sum(0) for part in states.split(256)]
+    return torch.stack(sums).sum(0) / len(states)
+
+
 def joined(last: Tensor, layers: Sequence[Tensor]) -> Tensor:
     """The last layer's state beside the middle layer's, which knows more of grammar."""
     return torch.cat([last.float(), layers[len(layers) // 2].float()], -1).clamp(-6e4, 6e4)

@@ -16,11 +16,14 @@ from mctg.core.progress import log
 from mctg.core.settings import FrozenSettings, MethodSettings
 from mctg.data.corpus import Corpus
 from mctg.lm.sampled_softmax import token_chances
+from mctg.lm.states import mean_probabilities
 from mctg.methods.contract import Method
 from mctg.training import meta, schedule
 from mctg.training.examples import Batch, Examples, JointSettings, losses
 from mctg.training.loop import Gradient, Session, Stats, Update, optimise
 from mctg.training.meta import MetaSettings
+
+_GUESSED_TEXTS = 128
 
 
 class JointMethod(Method):
@@ -55,8 +58,8 @@ class JointMethod(Method):
             total = sum(float(loss) for batch in batches for loss in losses(self, batch))
             return total / sum(len(batch.micro_batches()) for batch in batches)
 
-        size, of_batch = len(self.backbone.output_weight()), self._gradient(examples)
-        chances = token_chances(examples.tokens, size) if settings.sampled_softmax else None
+        of_batch = self._gradient(examples)
+        chances = self._token_chances(examples) if settings.sampled_softmax else None
 
         def gradient(update: Update) -> Stats:
             with self.backbone.sampled_softmax(chances):
@@ -70,6 +73,13 @@ class JointMethod(Method):
             session,
             validate if held_out.tokens else None,
         )
+
+    def _token_chances(self, examples: Examples) -> Tensor:
+        texts, output = examples.tokens, self.backbone.output_weight()
+        if output.requires_grad:  # A model that is tuned whole soon drops its old guesses.
+            return token_chances(texts, torch.zeros(len(output)))
+        read = texts[:: 1 + len(texts) // _GUESSED_TEXTS]
+        return token_chances(texts, mean_probabilities(self.backbone, read))
 
     def _epoch(self, examples: Examples, rng: Generator) -> list[schedule.Rows]:
         return schedule.shuffled(range(len(examples.tokens)), self.settings.batch_size, rng)
