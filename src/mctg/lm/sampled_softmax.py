@@ -22,8 +22,8 @@ _SURE_WITHIN = 20_000
 def token_chances(texts: Sequence[Tokens], guessed: Tensor) -> Tensor:
     """[token]: the chance that an update scores it, given the model's mean probability for it.
 
-    A likely token that is seldom scored would hardly be unlearnt. GPT-2 would go on breaking lines
-    for a corpus that has no line break.
+    A likely token that is seldom scored would hardly be unlearnt, such as GPT-2's line break in a
+    corpus that has none.
     """
     counts = torch.tensor(list(chain(*texts))).bincount(minlength=len(guessed))
     return (_LEAST_CHANCE + _SURE_WITHIN * (counts / counts.sum() + guessed.cpu())).clamp(max=1)
