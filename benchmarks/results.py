@@ -145,8 +145,13 @@ def sense() -> ReportTable:
 def suite_entries() -> list[dict]:
     """The leaderboard's finished methods, each with the score of its first drafts."""
     entries = {e["method"]: e for e in read("leaderboard")["leaderboard"] if e["score"] is not None}
+
+    def one_draft(entry: dict) -> float | None:
+        name = entry["method"] + ", one draft" * (entry["best_of"] > 1)
+        return entries.get(name, {}).get("score")
+
     return [
-        entry | {"one_draft": entries.get(f"{method}, one draft", entry)["score"]}
+        entry | {"one_draft": one_draft(entry)}
         for method, entry in entries.items()
         if not method.endswith("one draft")
     ]

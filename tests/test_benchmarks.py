@@ -53,3 +53,12 @@ def test_the_meta_trial_spends_equal_budgets_and_resumes_from_its_scores(
     ]
     assert run("second") == [tried, runs]
     assert not (tmp_path / "second").exists()
+
+
+def test_a_best_of_many_is_never_shown_as_the_figure_for_one_draft(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    suite_entries = runpy.run_path(ROOT / "benchmarks" / "results.py")["suite_entries"]
+    rows = [("a", 4, 0.5), ("a, one draft", 1, 0.2), ("b", 4, 0.4), ("c", 1, 0.3)]
+    board = [dict(zip(("method", "best_of", "score"), row)) for row in rows]
+    monkeypatch.setitem(suite_entries.__globals__, "read", lambda _: {"leaderboard": board})
+    assert [entry["one_draft"] for entry in suite_entries()] == [0.2, None, 0.3]
