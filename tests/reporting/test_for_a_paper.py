@@ -14,6 +14,7 @@ from mctg.reporting.comparisons import BETTER, WORSE
 from mctg.reporting.headline_tables import headline_tables
 from mctg.reporting.results import Results
 from tests.helpers import flags
+from tests.reporting.helpers import with_figures
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +91,11 @@ def test_accurate_junk_is_told_from_real_text(known, with_plots):
     suite = replace(known, manifest={**known.manifest, "suite": {"name": "s", "version": 1}})
     assert verdicts(suite)[0].endswith("So mean-difference, strength=2.0 is better.")
     assert "real-text has real texts of the asked combinations" in page.html(known)
+
+
+def test_a_tie_is_not_called_a_lead(known):
+    tied = with_figures(known, lambda _: {"accuracy": 0.5, "usable": 0.5})
+    assert " tie for the lead in " in verdicts(tied)[0]
 
 
 def test_a_baseline_widens_the_intervals_and_marks_the_tables(known):

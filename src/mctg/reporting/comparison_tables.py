@@ -51,10 +51,12 @@ def verdicts(results: Results) -> list[str]:
         for one in compare({key: results.runs[key] for key in top}, None):
             if (one.side, one.measure) == (side, measure):
                 lead = percent(one.difference.value, one.difference.ends())
+                where, second, first = f"On {dataset}, {MODES[protocol]}", top[0][1], top[1][1]
                 said.append(
-                    f"On {dataset}, {MODES[protocol]}, {top[1][1]} leads {top[0][1]}, the next "
-                    f"method, by {lead} points of {measure}. "
-                    + _conclusion(one.better, bool(results.ranking(dataset, protocol)))
+                    f"{where}, {first} leads {second}, the next method, by {lead} points of "
+                    f"{measure}. {_conclusion(one.better, bool(results.ranking(dataset, protocol)))}"
+                    if figures[top[0]] != figures[top[1]]
+                    else f"{where}, {first} and {second} tie for the lead in {measure}."
                 )
     return said
 
