@@ -22,6 +22,33 @@ def plain_nll(name, control, text):
     return functional.cross_entropy(logits[len(control) : -1], torch.tensor(text), reduction="none")
 
 
+def test_padding_is_not_multiplied_and_changes_no_gradient(backbone, monkeypatch):
+    texts, heights, product = [list(range(20, 50)), *TEXTS * 2], set(), layers.linear
+
+    def gradients(groups):
+        backbone.requires_grad_(True).zero_grad()
+        for some in groups:
+            output, mask = backbone.read(backbone.no_prefix(len(some)), some)
+            output.last_hidden_state[mask][:, 0].sum().backward()
+        return [p.grad.clone() for p in backbone.parameters() if p.grad is not None]
+
+    def recording(x, *arguments):
+        heights.add(x.shape[:-1].numel())
+        return product(x, *arguments)
+
+    alone = gradients([[text] for text in texts])
+    monkeypatch.setattr(layers, "linear", recording)
+    torch.testing.assert_close(gradients([texts]), alone, rtol=1e-3, atol=1e-3)
+    assert heights == {64}  # 59 positions of 217 are real.
+
+
+def test_gelu_in_bfloat16_stays_within_rounding_of_gpt2s_own(models):
+    gelu, x = Backbone(models["gpt2"]).body.h[0].mlp.act, torch.linspace(-8, 8, 999).bfloat16()
+    wanted = functional.gelu(x.float(), approximate="tanh")
+    assert torch.equal(gelu(x.float()), wanted)
+    torch.testing.assert_close(gelu(x).float(), wanted, rtol=2**-8, atol=5e-4)
+
+
 def test_a_shared_padded_prefix_scores_like_one_plain_pass(backbone):
     found = backbone.token_nll(
         backbone.token_prefix(CONTROLS), TEXTS * 3, [0] * 3 + [1] * 3 + [2] * 3

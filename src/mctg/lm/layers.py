@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,9 @@ from mctg.lm.cpu.kernels import linear
 
 _HALF = (torch.bfloat16, torch.float16)
 _VOCABULARY_SLICE = 2048
+_ROW_BLOCK = 16  # oneDNN compiles a kernel for each number of rows, and whole blocks run fastest.
 _CASTS = "_mctg_casts"
+_UNPADDED: ContextVar[tuple[torch.Size, Tensor] | None] = ContextVar("unpadded", default=None)
 
 _MARK = "_mctg_adapter"
 
@@ -51,7 +54,35 @@ def casting_once(module: nn.Module) -> Iterator[None]:
             vars(layer).pop(_CASTS, None)
 
 
+@contextmanager
+def skipping_padding(mask: Tensor) -> Iterator[None]:
+    """Within the block, linear layers may give zeros where the [row, position] `mask` is False.
+
+    Up to a third of a random batch is padding, and on a CPU to move a row costs far less than to
+    multiply it.
+    """
+    unpadded = None
+    if mask.is_cpu and (count := int(mask.sum())) < 0.85 * mask.numel():
+        real_first = (~mask).flatten().argsort(stable=True)
+        unpadded = mask.shape, real_first[: count + -count % _ROW_BLOCK]
+    token = _UNPADDED.set(unpadded)
+    try:
+        yield
+    finally:
+        _UNPADDED.reset(token)
+
+
 def _layer_output(layer: "Linear | Conv1D", x: Tensor) -> Tensor:
+    unpadded = _UNPADDED.get()
+    if unpadded is None or x.shape[:-1] != unpadded[0]:
+        return _product(layer, x)
+    shape, rows = unpadded
+    product = _product(layer, x.flatten(0, 1).index_select(0, rows))
+    padded = product.new_zeros(shape.numel(), product.shape[1])
+    return padded.index_copy_(0, rows, product).unflatten(0, shape)
+
+
+def _product(layer: "Linear | Conv1D", x: Tensor) -> Tensor:
     matrix, bias, kind = layer.matrix, layer.bias, x.device.type
     if matrix.dtype not in _HALF or matrix.requires_grad:
         casts = vars(layer).get(_CASTS)
@@ -85,6 +116,15 @@ class Conv1D(pytorch_utils.Conv1D):  # type: ignore[misc]
         return _layer_output(self, x)
 
 
+class _Gelu(nn.Module):
+    """GPT-2's tanh form of GELU. A CPU runs the exact form six times as fast, and the two differ
+    by less than 0.0005, which is lost in bfloat16's rounding."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        exact = x.is_cpu and x.dtype == torch.bfloat16
+        return functional.gelu(x, approximate="none" if exact else "tanh")
+
+
 def use_fast_kernels(model: nn.Module) -> None:
     """Swap in this file's layers. Parameters and their names stay as they are."""
     for module in list(model.modules()):
@@ -94,7 +134,7 @@ def use_fast_kernels(model: nn.Module) -> None:
             elif type(child) is pytorch_utils.Conv1D:
                 child.__class__ = Conv1D
             elif type(child) is NewGELUActivation:
-                setattr(module, name, nn.GELU(approximate="tanh"))
+                setattr(module, name, _Gelu())
 
 
 def hold_in(model: Any, dtype: torch.dtype) -> None:

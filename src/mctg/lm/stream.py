@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface
 from transformers.cache_utils import Cache, DynamicLayer
 
+from mctg.lm.layers import skipping_padding
 from mctg.lm.prefix import Prefix, hooked
 
 _NAME = "mctg_one_token"
@@ -54,6 +55,7 @@ class Stream:
         with (
             sdpa_kernel(SDPBackend.MATH) if short else nullcontext(),
             one_token_attention(self.body, self.mask) if step else nullcontext(self.mask) as seen,
+            nullcontext() if step else skipping_padding(mask),
             hooked(self.body, self.hooks, mask),
         ):
             return self.body(

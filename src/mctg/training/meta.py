@@ -20,7 +20,7 @@ from mctg.training.examples import Batch, JointSettings, losses
 from mctg.training.loop import Stats, Update
 from mctg.training.schedule import Rows
 
-_MEASURED_EVERY = 10
+_MEASURED_EVERY = 25
 _MEASURED = "measured_share"
 
 
@@ -104,8 +104,8 @@ def backward(module: nn.Module, batch: Batch, update: Update) -> float:
 def meta_backward(
     module: nn.Module, batch: Batch, pseudo: Batch, update: Update, settings: MetaSettings
 ) -> Stats:
-    """Leave g + lambda * g' on the parameters. Return the first batch's loss and, on every tenth
-    update, what the look-ahead did."""
+    """Leave g + lambda * g' on the parameters. Return the first batch's loss and, now and
+    then, what the look-ahead did."""
     rate = settings.inner_rate or update.rate
     if settings.second_order:
         loss, ahead = _second_order(module, batch, pseudo, update, settings, rate)
