@@ -52,9 +52,10 @@ def verdicts(results: Results) -> list[str]:
             if (one.side, one.measure) == (side, measure):
                 lead = percent(one.difference.value, one.difference.ends())
                 where, second, first = f"On {dataset}, {MODES[protocol]}", top[0][1], top[1][1]
+                conclusion = _conclusion(one.better, bool(results.ranking(dataset, protocol)))
                 said.append(
                     f"{where}, {first} leads {second}, the next method, by {lead} points of "
-                    f"{measure}. {_conclusion(one.better, bool(results.ranking(dataset, protocol)))}"
+                    f"{measure}. {conclusion}"
                     if figures[top[0]] != figures[top[1]]
                     else f"{where}, {first} and {second} tie for the lead in {measure}."
                 )
