@@ -42,6 +42,14 @@ def test_padding_is_not_multiplied_and_changes_no_gradient(backbone, monkeypatch
     assert heights == {64}  # 59 positions of 217 are real.
 
 
+def test_training_in_bfloat16_scores_nearly_as_float32_does(backbone):
+    exact = backbone.nll(backbone.token_prefix(CONTROLS), TEXTS)
+    with torch.autocast("cpu", torch.bfloat16):
+        found = backbone.nll(backbone.token_prefix(CONTROLS), TEXTS)
+    torch.testing.assert_close(found, exact, rtol=0.02, atol=0)
+    assert torch.equal(backbone.nll(backbone.token_prefix(CONTROLS), TEXTS), exact)
+
+
 def test_gelu_in_bfloat16_stays_within_rounding_of_gpt2s_own(models):
     gelu, x = Backbone(models["gpt2"]).body.h[0].mlp.act, torch.linspace(-8, 8, 999).bfloat16()
     wanted = functional.gelu(x.float(), approximate="tanh")

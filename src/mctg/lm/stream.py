@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -50,10 +50,9 @@ class Stream:
         # Positions are always given: the default would count padding and positionless slots.
         positions = self.position[:, None] + (mask.cumsum(1) - 1).clamp(min=0)
         self.position = self.position + mask.sum(1)
-        # On a CPU, fused attention has a slow backward pass for short sequences.
         short = embeddings.is_cpu and torch.is_grad_enabled() and self.mask.shape[1] <= 256
         with (
-            sdpa_kernel(SDPBackend.MATH) if short else nullcontext(),
+            _unfused_attention(self.body) if short else nullcontext(),
             one_token_attention(self.body, self.mask) if step else nullcontext(self.mask) as seen,
             nullcontext() if step else skipping_padding(mask),
             hooked(self.body, self.hooks, mask),
@@ -133,16 +132,32 @@ def one_token_attention(body: Any, mask: Tensor) -> Iterator[Tensor]:
     for the device at every token. On a CPU, two batched products also replace fused attention,
     which is slow for one query.
     """
-    config = body.config
-    if not body._supports_attention_backend or config._attn_implementation != "sdpa":
+    if not _is_swappable(body):
         yield mask
         return
-    if mask.is_cpu:
-        config._attn_implementation = _NAME
-    try:
+    with _attention(body, _NAME if mask.is_cpu else "sdpa"):
         yield torch.where(mask, 0.0, -torch.inf)[:, None, None]
+
+
+def _unfused_attention(body: Any) -> AbstractContextManager[None]:
+    """On a CPU, fused attention has a slow backward pass for short sequences. Torch's unfused one
+    would undo autocast, so the model's own takes its place there."""
+    if torch.is_autocast_enabled("cpu") and _is_swappable(body):
+        return _attention(body, "eager")
+    return sdpa_kernel(SDPBackend.MATH)
+
+
+def _is_swappable(body: Any) -> bool:
+    return bool(body._supports_attention_backend and body.config._attn_implementation == "sdpa")
+
+
+@contextmanager
+def _attention(body: Any, name: str) -> Iterator[None]:
+    body.config._attn_implementation = name
+    try:
+        yield
     finally:
-        config._attn_implementation = "sdpa"
+        body.config._attn_implementation = "sdpa"
 
 
 def _attend(
