@@ -19,7 +19,14 @@ from mctg.reporting import plots
 from mctg.reporting.api import markdown_table
 from mctg.reporting.pooled_measures import Averages
 from mctg.reporting.table import ReportTable, number, percent
-from mctg.scoring.intervals import Estimate, Interval, gap_estimate, interval, paired_difference
+from mctg.scoring.intervals import (
+    Estimate,
+    Interval,
+    average,
+    gap_estimate,
+    interval,
+    paired_difference,
+)
 from mctg.scoring.measures import GAP_PROTOCOLS, MAIN_CELLS, gap
 
 SCORES = Path(__file__).parent / "scores"
@@ -240,10 +247,24 @@ def papers_set_up() -> ReportTable:
         ]
         for method, both in sides("yelp-paper").items()
     ]
-    faster = sides("yelp-paper-faster-rate")["dcg"]
-    accuracies = (accuracy(faster[side]) for side in ("seen", "unseen"))
-    rows.append(["dcg, faster rate", *accuracies, *[number(None)] * 2])
     return make("Method|Seen|Unseen|PPL, seen|PPL, unseen", [PUBLISHED_DCG, *rows])
+
+
+@table
+def dcg_splits() -> ReportTable:
+    found = lines("dcg-splits")
+
+    def summary(name: str, splits: Sequence[dict]) -> list[str]:
+        each = ([split[side] for split in splits] for side in ("seen", "unseen"))
+        shown = (f"{percent(fmean(a))} ({percent(min(a))} to {percent(max(a))})" for a in each)
+        return [name, str(len(splits)), *shown]
+
+    rows = [[PUBLISHED_DCG[0], "10", *PUBLISHED_DCG[1:3]], summary("dcg", found)]
+    for count in (1, 2, 3):
+        plural = (s for s in found if sum("plural" in c for c in s["seen_combinations"]) == count)
+        if some := list(plural):
+            rows.append(summary(f"dcg, plural in {count} of 4 seen combinations", some))
+    return make("Method|Splits|Seen|Unseen", rows)
 
 
 @table
@@ -251,6 +272,37 @@ def authors_texts() -> ReportTable:
     found = read("yelp-paper-authors-texts")
     row = [str(found["texts"]), accuracy(found), number(found["perplexity"], 0)]
     return make("Texts|Accuracy|PPL", [row], 0)
+
+
+def suite_gains(method: str, side: str, measure: str) -> dict[str, Interval]:
+    """By data set: the meta- form's figure less its base method's."""
+    gains = {}
+    for one in read("leaderboard")["comparisons"]:
+        ours = method in (one["method"], one["versus"])
+        if ours and (one["side"], one["measure"]) == (side, measure):
+            sign = 1 if one["method"] == method else -1
+            ends = sorted(sign * end for end in one["interval"])
+            gain = Interval(sign * one["difference"], *ends, one["interval_covers"])
+            gains[one["dataset"]] = gain
+    return gains
+
+
+@table
+def meta_suite() -> ReportTable:
+    entries, columns = suite_entries(), {}
+    datasets = list(entries[0]["by_dataset"])
+    overall = {
+        "Suite": ("unseen", "accuracy"),
+        "Suite, seen side": ("seen", "accuracy"),
+        "Suite, usable": ("unseen", "usable"),
+    }
+    for method in sorted(e["method"] for e in entries if e["method"].startswith("meta-")):
+        gains = [suite_gains(method, *figure) for figure in overall.values()]
+        means = [average([each[name] for name in datasets], independent=True) for each in gains]
+        shown = [*(gains[0][name] for name in datasets), *means]
+        columns[method] = [percent(gain.value, gain.ends()) for gain in shown]
+    rows = list(zip([*datasets, *overall], *columns.values()))
+    return make("|".join(["Gain on", *columns]), rows)
 
 
 def trial_runs(method: str, side: str) -> dict[tuple[str, int], dict]:
@@ -364,12 +416,13 @@ def peers() -> ReportTable:
 
 @table
 def precision() -> ReportTable:
-    found: dict[str, dict[str, str]] = {}
+    found: dict[tuple[str, str], dict[str, str]] = {}
     for line in lines("precision"):
-        model = line["model"].partition("/")[2]
-        found.setdefault(model, {})[line["precision"]] = number(line["perplexity"])
-    rows = [[model, *perplexities.values()] for model, perplexities in found.items()]
-    return make("|".join(["Model", *found["distilgpt2"]]), rows)
+        row = line["model"].partition("/")[2], line["engine"]
+        found.setdefault(row, {})[line["precision"]] = number(line["kl"], 4)
+    columns = list(found["distilgpt2", "mctg"])
+    rows = [[*row, *(kl.get(c, number(None)) for c in columns)] for row, kl in found.items()]
+    return make("|".join(["Model", "Engine", *columns]), sorted(rows), 2)
 
 
 @table

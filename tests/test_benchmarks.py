@@ -55,6 +55,21 @@ def test_the_meta_trial_spends_equal_budgets_and_resumes_from_its_scores(
     assert not (tmp_path / "second").exists()
 
 
+def test_a_gain_is_the_meta_forms_whichever_row_came_first(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    suite_gains = runpy.run_path(ROOT / "benchmarks" / "results.py")["suite_gains"]
+    shared = {"side": "unseen", "measure": "accuracy", "interval_covers": "sampling"}
+    shared |= {"difference": 0.2, "interval": [0.1, 0.3]}
+    rows = [("a", "meta-x", "x"), ("b", "x", "meta-x"), ("c", "meta-y", "y")]
+    found = [dict(zip(("dataset", "method", "versus"), row)) | shared for row in rows]
+    monkeypatch.setitem(suite_gains.__globals__, "read", lambda _: {"comparisons": found})
+    gains = suite_gains("meta-x", "unseen", "accuracy")
+    assert {name: (g.value, g.low, g.high) for name, g in gains.items()} == {
+        "a": (0.2, 0.1, 0.3),
+        "b": (-0.2, -0.3, -0.1),
+    }
+
+
 def test_a_best_of_many_is_never_shown_as_the_figure_for_one_draft(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     suite_entries = runpy.run_path(ROOT / "benchmarks" / "results.py")["suite_entries"]

@@ -33,6 +33,18 @@ def test_packed_weights_stay_close_and_leave_the_model_as_it_was(backbone, preci
     assert logits(copy.deepcopy(backbone), precision).equal(logits(backbone, precision))
 
 
+@pytest.mark.parametrize("texts", [[[], []], [[5, 6], [7]]])
+@torch.no_grad()
+def test_int8_rounds_every_position_but_the_first(backbone, texts):
+    def states():
+        return backbone.read(backbone.no_prefix(2), texts)[0].last_hidden_state
+
+    exact = states()
+    with backbone.decoding("int8"):
+        errors = (states() - exact).abs().amax(2)
+    assert errors[:, 0].max() < 1e-5 and (errors[0, 1:] > 1e-4).all()
+
+
 @pytest.mark.parametrize("levels", {63, kernels._INPUT_LEVELS})
 def test_an_int8_row_does_not_depend_on_the_others(monkeypatch, levels):
     monkeypatch.setattr(kernels, "_INPUT_LEVELS", levels)

@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,7 @@ Layer = Any
 
 # Layers that are given the same input, so that one product serves them all.
 _FUSED = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
+_POSITIONS: ContextVar[Tensor | None] = ContextVar("positions", default=None)
 
 
 class PackedWeights:
@@ -132,7 +134,8 @@ def _pack(
         if precision == "int8":
             if layers[0] not in typical:  # An expert that the text never reached stays as it is.
                 continue
-            product = Int8Product(weight, bias, typical[layers[0]])
+            rounded = Int8Product(weight, bias, typical[layers[0]])
+            product = partial(_exact_at_start, rounded, partial(_unpacked, layers))
         elif precision == "bfloat16" and layers[0] is model.get_output_embeddings():
             product = _centred(weight, bias)
         elif precision == "float32":
@@ -145,6 +148,31 @@ def _pack(
 
 def _unpacked(layers: Sequence[Any], x: Tensor) -> Tensor:
     return torch.cat([type(layer).forward(layer, x) for layer in layers], -1)
+
+
+@contextmanager
+def at_positions(positions: Tensor) -> Iterator[None]:
+    """Say which [row, input] positions the model reads within the block."""
+    starts = positions.is_cpu and not positions[:, 0].all()
+    token = _POSITIONS.set(positions.flatten() if starts else None)
+    try:
+        yield
+    finally:
+        _POSITIONS.reset(token)
+
+
+def _exact_at_start(rounded: Product, exact: Product, x: Tensor) -> Tensor:
+    """Every later token attends to the first, whose state has a few huge numbers (Sun et al.,
+    2024). Rounding there would cause nearly all of int8's error on SmolLM2."""
+    positions = _POSITIONS.get()
+    if positions is None or len(positions) != x.shape[:-1].numel():
+        return rounded(x)
+    first = (positions == 0).view(x.shape[:-1])
+    states = x[first]
+    wanted = exact(states[:1] if (states == states[0]).all() else states)
+    product = x.new_empty(*first.shape, wanted.shape[1]) if first.all() else rounded(x)
+    product[first] = wanted
+    return product
 
 
 def _bias(layer: Layer) -> Tensor:

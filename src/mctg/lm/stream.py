@@ -13,6 +13,7 @@ from transformers import AttentionInterface
 from transformers.cache_utils import Cache, DynamicLayer
 
 from mctg.lm.layers import skipping_padding
+from mctg.lm.packed_weights import at_positions
 from mctg.lm.prefix import Prefix, hooked
 
 _NAME = "mctg_one_token"
@@ -55,6 +56,7 @@ class Stream:
             _unfused_attention(self.body) if short else nullcontext(),
             one_token_attention(self.body, self.mask) if step else nullcontext(self.mask) as seen,
             nullcontext() if step else skipping_padding(mask),
+            at_positions(positions),
             hooked(self.body, self.hooks, mask),
         ):
             return self.body(
