@@ -79,7 +79,7 @@ def _layer_output(layer: "Linear | Conv1D", x: Tensor) -> Tensor:
     shape, rows = unpadded
     product = _product(layer, x.flatten(0, 1).index_select(0, rows))
     padded = product.new_zeros(shape.numel(), product.shape[1])
-    return padded.index_copy_(0, rows, product).unflatten(0, shape)
+    return padded.index_copy_(0, rows, product).view(*shape, -1)
 
 
 def _product(layer: "Linear | Conv1D", x: Tensor) -> Tensor:
