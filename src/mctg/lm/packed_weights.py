@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import psutil
@@ -29,7 +29,7 @@ Layer = Any
 
 # Layers that are given the same input, so that one product serves them all.
 _FUSED = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
-_POSITIONS: ContextVar[Tensor | None] = ContextVar("positions", default=None)
+_STARTS: ContextVar[Callable[[], Tensor | None]] = ContextVar("starts", default=lambda: None)
 
 
 class PackedWeights:
@@ -153,21 +153,21 @@ def _unpacked(layers: Sequence[Any], x: Tensor) -> Tensor:
 @contextmanager
 def at_positions(positions: Tensor) -> Iterator[None]:
     """Say which [row, input] positions the model reads within the block."""
-    starts = positions.is_cpu and not positions[:, 0].all()
-    token = _POSITIONS.set(positions.flatten() if starts else None)
+    # Only int8 asks, and to answer would make any other precision wait for its device.
+    token = _STARTS.set(cache(lambda: None if positions[:, 0].all() else positions.flatten() == 0))
     try:
         yield
     finally:
-        _POSITIONS.reset(token)
+        _STARTS.reset(token)
 
 
 def _exact_at_start(rounded: Product, exact: Product, x: Tensor) -> Tensor:
     """Every later token attends to the first, whose state has a few huge numbers (Sun et al.,
     2024). Rounding there would cause nearly all of int8's error on SmolLM2."""
-    positions = _POSITIONS.get()
-    if positions is None or len(positions) != x.shape[:-1].numel():
+    starts = _STARTS.get()()
+    if starts is None or len(starts) != x.shape[:-1].numel():
         return rounded(x)
-    first = (positions == 0).view(x.shape[:-1])
+    first = starts.view(x.shape[:-1])
     states = x[first]
     wanted = exact(states[:1] if (states == states[0]).all() else states)
     product = x.new_empty(*first.shape, wanted.shape[1]) if first.all() else rounded(x)
