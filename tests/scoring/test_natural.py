@@ -3,14 +3,18 @@ import runpy
 from statistics import fmean
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from transformers import DebertaV2Config, DebertaV2Model
 
 import mctg
+from mctg.lm.device import seeded
 from mctg.reporting.comparison_tables import verdicts
 from mctg.reporting.headline_tables import headline_tables
 from mctg.scoring.measures import ScoredText, measure, variety
 from mctg.scoring.natural.corruptions import TURNS, Corruptions
+from mctg.scoring.natural.deberta import has_lower_states, lower_states
 from mctg.scoring.natural.scorer import Natural
 from tests.helpers import ROOT, records_of, write_lines
 
@@ -123,3 +127,27 @@ def test_a_real_model_keeps_real_text_and_neither_junk_nor_nonsense():
     assert script["share"](scorer, held_out.texts) >= 0.8
     assert script["share"](scorer, [text for texts in kinds.values() for text in texts]) <= 0.15
     assert script["share"](scorer, NONSENSE) == 0
+
+
+@pytest.mark.parametrize("length", [1, 3, 8, 9, 30])
+@torch.no_grad()
+def test_deberta_gives_the_same_states_with_only_the_near_distances(length):
+    sizes = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 16, "initializer_range": 0.5}
+    config = DebertaV2Config(
+        num_hidden_layers=3,
+        num_attention_heads=2,
+        relative_attention=True,
+        position_buckets=8,
+        max_position_embeddings=32,
+        pos_att_type=["p2c", "c2p"],
+        share_att_key=True,
+        norm_rel_ebd="layer_norm",
+        **sizes,
+    )
+    with seeded(0):
+        model, ids = DebertaV2Model(config).eval(), torch.randint(50, (2, length))
+    mask = torch.arange(length) <= torch.tensor([[length], [length // 2]])
+    assert has_lower_states(model)
+    found = lower_states(model, ids, mask)
+    wanted = model(input_ids=ids, attention_mask=mask, output_hidden_states=True).hidden_states
+    torch.testing.assert_close(found, list(wanted[:-1]))

@@ -7,6 +7,7 @@ Its encoder was pretrained to spot replaced words, and then tuned to spot contra
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from mctg.core.progress import progress
 from mctg.lm.batches import by_length, masked_mean, pad
 from mctg.lm.device import autocast
 from mctg.lm.models import ModelRef, load_tensors
+from mctg.scoring.natural.deberta import has_lower_states, lower_states
 from mctg.training.classifier import Encoder
 
 SENSE_MODEL = ModelRef(
@@ -52,8 +54,7 @@ def read_states(encoder: Encoder, lines: Sequence[str]) -> States:
     with autocast(device, "auto"), progress("naturalness", len(lines)) as advance:
         for rows in by_length([len(text) for text in tokens], _PASS_POSITIONS):
             ids, mask = pad([tokens[r] for r in rows], device, encoder.tokenizer.pad_token_id or 0)
-            output = encoder.model(input_ids=ids, attention_mask=mask, output_hidden_states=True)
-            layers = [layer.float() for layer in output.hidden_states[-4:-1]]
+            layers = [layer.float() for layer in _below_the_last(encoder.model, ids, mask)[-3:]]
             ends, first = mask.sum(1) - 1, min(1, ids.shape[1] - 1)
             mask[:, 0] = False  # The start token's state is of another kind than the rest.
             pooled = [masked_mean(layer, mask) for layer in layers]
@@ -64,6 +65,13 @@ def read_states(encoder: Encoder, lines: Sequence[str]) -> States:
             advance(len(rows))
     places = torch.tensor(order).argsort()
     return States(torch.cat(means)[places], torch.cat(form)[places])
+
+
+def _below_the_last(model: Any, ids: Tensor, mask: Tensor) -> Sequence[Tensor]:
+    if has_lower_states(model):
+        return lower_states(model, ids, mask)
+    output = model(input_ids=ids, attention_mask=mask, output_hidden_states=True)
+    return list(output.hidden_states[:-1])
 
 
 def fingerprint(encoder: Encoder) -> Tensor:
