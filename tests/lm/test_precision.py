@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import mctg
-from mctg.lm import device, packed_weights
+from mctg.lm import device, int8, packed_weights
 from mctg.lm.backbone import Backbone
 from mctg.lm.cpu import kernels, operators
 
@@ -45,37 +45,26 @@ def test_int8_rounds_every_position_but_the_first(backbone, texts):
     assert errors[:, 0].max() < 1e-5 and (errors[0, 1:] > 1e-4).all()
 
 
-@pytest.mark.parametrize("levels", {63, kernels._INPUT_LEVELS})
+@pytest.mark.parametrize("levels", {63, int8._INPUT_LEVELS})
 def test_an_int8_row_does_not_depend_on_the_others(monkeypatch, levels):
-    monkeypatch.setattr(kernels, "_INPUT_LEVELS", levels)
+    monkeypatch.setattr(int8, "_INPUT_LEVELS", levels)
     with device.seeded(0):
         weight, bias, x = torch.randn(48, 64).sign(), torch.randn(48), torch.randn(9, 64)
-    product = kernels.Int8Product(weight, bias, x)
+    product = int8.Int8Product(weight, bias, x)
     x[1], x[2] = 1000 * weight[0], 0
     assert product(x[:1]).equal(product(x)[:1])
     exact = x @ weight.T + bias
     assert ((product(x) - exact).norm(dim=1) < 0.1 * exact.norm(dim=1)).all()
 
 
-@pytest.mark.skipif(not kernels._PREFER_CONVOLUTIONS, reason="this processor multiplies as usual")
-def test_no_number_of_rows_makes_onednn_rearrange_packed_weights(capfd):
-    weight = torch.linspace(-1, 1, 192 * 3072).view(192, 3072)
-    product = operators.convolution_product(weight, None, lambda x: x @ weight.T)
-    inputs = [weight[:rows] for rows in [*range(1, 70, 3), 64, 191]]
-    for x in inputs:
-        torch.testing.assert_close(product(x), x @ weight.T, rtol=1e-4, atol=1e-2)
-    with torch.backends.mkldnn.verbose(1):
-        assert [len(product(x)) for x in inputs] == [len(x) for x in inputs]
-    assert ",exec,cpu,reorder," not in capfd.readouterr().out
-
-
-def test_changed_weights_are_packed_again_and_unchanged_ones_are_not(backbone):
-    logits(backbone, "float32")
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_changed_weights_are_packed_again_and_unchanged_ones_are_not(backbone, precision):
+    logits(backbone, precision)
     packed = backbone._packed._groups
-    logits(backbone, "float32")
+    logits(backbone, precision)
     assert backbone._packed._groups is packed
     backbone.model.get_output_embeddings().weight.data[5] += 1
-    torch.testing.assert_close(logits(backbone, "float32"), logits(backbone))
+    assert logits(backbone, precision).equal(logits(copy.deepcopy(backbone), precision))
 
 
 def test_an_offset_in_the_logits_costs_bfloat16_decoding_no_precision(models):
@@ -153,7 +142,7 @@ def test_what_is_trained_over_half_weights_is_float32_and_reloads(
 @pytest.mark.parametrize("slow", [False, True])
 def test_a_precision_that_is_no_faster_says_so(backbone, monkeypatch, caplog, slow):
     """The clock is a stand-in that only products move."""
-    clock, product = [0], kernels.Int8Product.__call__
+    clock, product = [0], int8.Int8Product.__call__
 
     def tick():
         clock[0] += 1
@@ -165,7 +154,7 @@ def test_a_precision_that_is_no_faster_says_so(backbone, monkeypatch, caplog, sl
 
     monkeypatch.setattr(packed_weights, "time", type(time)("time"))
     monkeypatch.setattr(packed_weights.time, "perf_counter", tick, raising=False)
-    monkeypatch.setattr(kernels.Int8Product, "__call__", timed)
+    monkeypatch.setattr(int8.Int8Product, "__call__", timed)
     logits(backbone, "int8")
     assert ("int8 is no faster than float32" in caplog.text) == slow
 

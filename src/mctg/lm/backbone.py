@@ -23,7 +23,7 @@ from mctg.lm.models import (
     counts_padding,
     declared_tokens,
 )
-from mctg.lm.packed_weights import PackedWeights
+from mctg.lm.packed_weights import PackedWeights, structure
 from mctg.lm.prefix import Prefix
 from mctg.lm.sampled_softmax import draw_counts, sampled_nll
 from mctg.lm.stream import Stream
@@ -66,7 +66,7 @@ class Backbone(nn.Module):
         self.dropout = False
         self._second_order = False
         self._token_counts: Tensor | None = None
-        self._packed = PackedWeights()
+        self._packed = PackedWeights(structure(self.model))
         tokens = tokens or corrected_tokens(self.ref) or declared_tokens(self.ref)
         self.start, self.end, self.ends = tokens.start, tokens.end, tokens.ends
         self._starts_chat = tokens.starts_chat

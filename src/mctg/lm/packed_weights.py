@@ -2,7 +2,7 @@
 
 A step of decoding multiplies few rows by every weight. Rearranging or casting the weights for each
 product would cost as much as the product, so a packed copy is made once and kept. A LoRA adapter
-is merged into that copy.
+is merged into that copy. Where the engine knows the model, it takes the steps.
 """
 
 import time
@@ -20,27 +20,35 @@ from torch.nn import functional
 
 from mctg.core.errors import MctgError
 from mctg.core.progress import log
-from mctg.lm.cpu.kernels import Int8Product, can_pack_float32, packed_product
+from mctg.lm.cpu.kernels import bfloat16_product
 from mctg.lm.cpu.operators import Product
+from mctg.lm.engine.graph import Graph
+from mctg.lm.engine.steps import Engine, has_graph
+from mctg.lm.int8 import Int8Product
 from mctg.lm.layers import Conv1D, Linear, has_adapter, merged_matrix
 
 Layer = Any
 """A linear layer, or the layer of PEFT's that holds one together with its adapter."""
 
+Structure = dict[str, type]
+
 # Layers that are given the same input, so that one product serves them all.
 _FUSED = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
+_ENGINES: ContextVar[tuple[Engine, ...]] = ContextVar("engines", default=())
 _STARTS: ContextVar[Callable[[], Tensor | None]] = ContextVar("starts", default=lambda: None)
 
 
 class PackedWeights:
     """A model's packed copy in the precision last used. It is made anew if the weights change."""
 
-    def __init__(self) -> None:
+    def __init__(self, loaded: Structure) -> None:
+        self._loaded = loaded
         self._key: object = None
         self._groups: list[_Group] = []
+        self._engine: Engine | None = None
 
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return type(self), ()  # oneDNN's tensors cannot be copied, so a copy starts empty.
+    def __reduce__(self) -> tuple[type, tuple[Structure]]:
+        return type(self), (self._loaded,)  # Packed weights cannot be copied.
 
     @contextmanager
     def use(
@@ -50,29 +58,73 @@ class PackedWeights:
 
         `calibrate` runs the model on typical text. `rows` is how many texts will be decoded.
         """
-        layers = _group_layers(model, precision)
-        key = [precision, [_fingerprint(layer) for group in layers for layer in group]]
+        layers, engine = _group_layers(model, precision), self._suits_engine(model, precision)
+        weights = _fingerprint(model) if engine or precision != "float32" else []
+        key = [precision, engine, torch.get_num_threads(), layers, weights]
         if key != self._key:
-            self._key, self._groups = None, []
+            self._key, self._groups, self._engine = None, [], None
             self._groups = _pack(model, layers, precision, calibrate)
-            self._key = key
-            if rows and precision != "float32":
+            if rows:
                 _warn_if_slow(self._groups, precision, rows)
+            if engine:
+                rounded = {group.layers[0]: group.rounded for group in self._groups}
+                self._engine = Engine(model, partial(_add_product, rounded), bool(rounded))
+                others = [group for group in self._groups if group.layers[0] is not model.lm_head]
+                self._groups = [*others, _Group([model.lm_head], self._engine.logits)]
+            self._key = key
+        token = _ENGINES.set((*_ENGINES.get(), *([self._engine] if self._engine else [])))
         try:
             for group in self._groups:
                 for place, layer in enumerate(group.layers):
                     vars(layer)["forward"] = partial(group.forward, place)
             yield
         finally:
+            _ENGINES.reset(token)
             for layer in (layer for group in self._groups for layer in group.layers):
                 vars(layer).pop("forward", None)
+
+    def _suits_engine(self, model: Any, precision: str) -> bool:
+        """A plug-in may have changed the model's layers, and the engine would not know."""
+        if model.device.type != "cpu" or precision == "bfloat16":
+            return False
+        patched = any("forward" in vars(module) for module in model.modules())
+        if patched or structure(model) != self._loaded or not has_graph(model):
+            return False
+        # In float32 its copy of the weights saves too little to be worth running short of memory.
+        return precision == "int8" or (
+            all(p.dtype == torch.float32 for p in model.parameters())
+            and 8 * sum(p.nbytes for p in model.parameters()) <= psutil.virtual_memory().total
+        )
+
+
+def structure(model: nn.Module) -> Structure:
+    """Each module's type by its name. A layer counts the same with our adapter as without."""
+    adapted = tuple(f"{name}." for name, layer in model.named_modules() if has_adapter(layer))
+    return {n: type(_base(m)) for n, m in model.named_modules() if not n.startswith(adapted)}
+
+
+def engine_of(body: Any) -> Engine | None:
+    """The engine for this model, within `PackedWeights.use`."""
+    return next((engine for engine in _ENGINES.get() if engine.body is body), None)
+
+
+def _add_product(
+    rounded: dict[Layer, Int8Product | None], graph: Graph, x: str, layers: Sequence[Layer]
+) -> str:
+    if product := rounded.get(layers[0]):
+        return product.add_to(graph, x)
+    weight, bias = _joined(layers)
+    x = graph.op("MatMul", x, weight.T)
+    return x if bias is None else graph.op("Add", x, bias)
 
 
 class _Group:
     """Layers that share one product."""
 
-    def __init__(self, layers: Sequence[Layer], product: Product) -> None:
-        self.layers, self.product = layers, product
+    def __init__(
+        self, layers: Sequence[Layer], product: Product, rounded: Int8Product | None = None
+    ) -> None:
+        self.layers, self.product, self.rounded = layers, product, rounded
         self.adapted = [has_adapter(layer) for layer in layers]
         self.sizes = [len(_base(layer).matrix) for layer in layers]
         self.input: Tensor | None = None
@@ -103,12 +155,6 @@ def _group_layers(model: Any, precision: str) -> list[list[Layer]]:
         ours = linear and "forward" not in vars(layer)
         if ours and (precision == "int8" or layer.weight.dtype == torch.float32):
             groups[tuple(_FUSED.get(part, part) for part in name.split("."))].append(layer)
-    if precision == "float32":
-        size = sum(layer.weight.nbytes for group in groups.values() for layer in group)
-        # The copy saves about a fifth of the time, which is not worth running short of memory.
-        fits = 8 * size <= psutil.virtual_memory().total
-        if not (model.device.type == "cpu" and fits and can_pack_float32()):
-            return []
     return list(groups.values())
 
 
@@ -116,33 +162,33 @@ def _base(layer: Layer) -> Any:
     return layer.base_layer if has_adapter(layer) else layer
 
 
-def _fingerprint(layer: Layer) -> list[object]:
+def _fingerprint(model: Any) -> list[float]:
     """The values are read, since fused optimisers and `.data` change a tensor without a trace."""
-    return [id(layer), *(float(p.sum(dtype=torch.float32)) for p in layer.parameters())]
+    return [float(p.sum(dtype=torch.float32)) for p in model.parameters()]
+
+
+def _joined(layers: Sequence[Layer]) -> tuple[Tensor, Tensor | None]:
+    weight = torch.cat([merged_matrix(layer) for layer in layers])
+    if all(_base(layer).bias is None for layer in layers):
+        return weight, None
+    return weight, torch.cat([_bias(_base(layer)) for layer in layers])
 
 
 def _pack(
     model: Any, groups: Sequence[Sequence[Layer]], precision: str, calibrate: Callable[[], object]
 ) -> list[_Group]:
-    typical = _typical_inputs(groups, calibrate) if precision == "int8" else {}
     packed = []
-    for layers in groups:
-        weight, bias = torch.cat([merged_matrix(layer) for layer in layers]), None
-        if any(_base(layer).bias is not None for layer in layers):
-            bias = torch.cat([_bias(_base(layer)) for layer in layers])
-        product: Product
-        if precision == "int8":
-            if layers[0] not in typical:  # An expert that the text never reached stays as it is.
-                continue
-            rounded = Int8Product(weight, bias, typical[layers[0]])
+    if precision == "int8":
+        # An expert that the text never reached stays as it is.
+        typical = _typical_inputs(groups, calibrate)
+        for layers in (layers for layers in groups if layers[0] in typical):
+            rounded = Int8Product(*_joined(layers), typical[layers[0]])
             product = partial(_exact_at_start, rounded, partial(_unpacked, layers))
-        elif precision == "bfloat16" and layers[0] is model.get_output_embeddings():
-            product = _centred(weight, bias)
-        elif precision == "float32":
-            product = packed_product(weight, bias, partial(_unpacked, layers))
-        else:
-            product = _in_bfloat16(weight, bias)
-        packed.append(_Group(layers, product))
+            packed.append(_Group(layers, product, rounded))
+    elif precision == "bfloat16":
+        for layers in groups:
+            pack = _centred if layers[0] is model.get_output_embeddings() else _in_bfloat16
+            packed.append(_Group(layers, pack(*_joined(layers))))
     return packed
 
 
@@ -182,7 +228,7 @@ def _bias(layer: Layer) -> Tensor:
 
 def _in_bfloat16(weight: Tensor, bias: Tensor | None) -> Product:
     """It takes and gives float32."""
-    product = packed_product(weight.bfloat16(), None if bias is None else bias.bfloat16())
+    product = bfloat16_product(weight.bfloat16(), None if bias is None else bias.bfloat16())
     return lambda x: product(x.bfloat16()).float()
 
 

@@ -11,9 +11,10 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface
 from transformers.cache_utils import Cache, DynamicLayer
+from transformers.modeling_outputs import BaseModelOutput
 
 from mctg.lm.layers import skipping_padding
-from mctg.lm.packed_weights import at_positions
+from mctg.lm.packed_weights import at_positions, engine_of
 from mctg.lm.prefix import Prefix, hooked
 
 _NAME = "mctg_one_token"
@@ -24,18 +25,22 @@ class Stream:
     computation needs a stream of its own.
 
     With `max_new_tokens`, the cache is allocated once, where growing it would copy it at every
-    step. Such a stream cannot be differentiated.
+    step. Such a stream cannot be differentiated, and on a CPU the engine may take its steps.
     """
 
     def __init__(self, body: Any, prefix: Prefix, max_new_tokens: int = 0) -> None:
         self.body, self.hooks = body, prefix.hooks
         self.mask, self.position = prefix.mask, prefix.position
         capacity = self.mask.shape[1] + max_new_tokens
+        self._engine = engine_of(body) if max_new_tokens and not self.hooks else None
         layers = [
-            _PreallocatedLayer(capacity) if max_new_tokens else DynamicLayer()
+            _PreallocatedLayer(capacity, by_row=bool(self._engine))
+            if max_new_tokens
+            else DynamicLayer()
             for _ in range(body.config.num_hidden_layers)
         ]
-        for layer, keys, values in zip(layers, prefix.slots[::2], prefix.slots[1::2]):
+        slots = prefix.slots or (self._engine.no_slots(len(prefix)) if self._engine else [])
+        for layer, keys, values in zip(layers, slots[::2], slots[1::2]):
             layer.update(keys, values)
         self.cache = Cache(layers=layers)
 
@@ -51,6 +56,10 @@ class Stream:
         # Positions are always given: the default would count padding and positionless slots.
         positions = self.position[:, None] + (mask.cumsum(1) - 1).clamp(min=0)
         self.position = self.position + mask.sum(1)
+        if step and self._engine and self._engine.can_step(positions):
+            cache = [tensor for layer in self.cache.layers for tensor in layer.extended()]
+            states = self._engine.step(embeddings, positions, self.mask, cache)
+            return BaseModelOutput(last_hidden_state=states[-1], hidden_states=tuple(states))
         short = embeddings.is_cpu and torch.is_grad_enabled() and self.mask.shape[1] <= 256
         with (
             _unfused_attention(self.body) if short else nullcontext(),
@@ -97,23 +106,32 @@ class _PreallocatedLayer(DynamicLayer):  # type: ignore[misc]
     keys: Tensor
     values: Tensor
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, by_row: bool) -> None:
         super().__init__()
-        self.capacity, self.length = capacity, 0
+        self.capacity, self.by_row, self.length = capacity, by_row, 0
         self.buffers: list[Tensor] = []
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         if not self.buffers:
             self.lazy_initialization(keys, values)
-            # Positions are outermost in memory, so that a step writes and reads whole blocks.
-            self.buffers = [
-                new.new_empty(self.capacity, *new.shape[:2], new.shape[3]).movedim(0, 2)
-                for new in (keys, values)
-            ]
+            self.buffers = [self._allocated(new) for new in (keys, values)]
         for buffer, new in zip(self.buffers, (keys, values)):
             buffer.narrow(2, self.length, new.shape[2]).copy_(new)
         self.length += keys.shape[2]
         return self._filled()
+
+    def extended(self) -> list[Tensor]:
+        """The whole buffers, for whoever writes the next position itself."""
+        self.length += 1
+        self._filled()
+        return self.buffers
+
+    def _allocated(self, new: Tensor) -> Tensor:
+        rows, heads, _, width = new.shape
+        if self.by_row:
+            return new.new_empty(rows, heads, self.capacity, width)
+        # Positions are outermost in memory, so that a step writes and reads whole blocks.
+        return new.new_empty(self.capacity, rows, heads, width).movedim(0, 2)
 
     def move_rows(self, sources: Tensor, targets: Tensor, rows_left: int) -> None:
         for filled in (self.keys, self.values):

@@ -23,11 +23,7 @@ _VECTORS = torch.backends.cpu.get_cpu_capability()
 HAS_VNNI = bool(_FEATURES.get("avx512_vnni") or _FEATURES.get("avx_vnni"))
 # Torch's default, MKL, leaves AMD's wide vector units idle. Elsewhere it is the faster.
 _PREFER_ONEDNN = _VECTORS == "AVX512" and "AMD" in _FEATURES.get("cpu_name", "")
-# With AVX2 and nothing wider, convolutions are a fifth to a third faster than matrix products.
-_PREFER_CONVOLUTIONS = _VECTORS == "AVX2"
 _LARGE_PRODUCT = 2**21
-# Without VNNI a kernel adds pairs of products in 16 bits, which inputs of 8 bits would overflow.
-_INPUT_LEVELS = 127 if HAS_VNNI else 63
 
 
 @cache
@@ -39,11 +35,9 @@ def passes_self_test(kernel: Callable[..., Product], dtype: torch.dtype) -> bool
     weight, bias, x = (torch.randn(size, generator=rng) for size in [(48, 80), (48,), (2, 32, 80)])
     arguments: list[Any] = [weight.to(dtype), bias.to(dtype)]
     x, plain = x.to(dtype), _plain_product(*arguments)
-    if kernel is operators.convolution_product:
-        arguments.append(plain)
     if dtype == torch.int8:  # The largest values show whether sums overflow.
         arguments = [(127 * weight.sign()).to(dtype), bias.abs() / 1e5, bias]
-        x, plain = (x > 0).byte() * (2 * _INPUT_LEVELS + 1), _plain_int8_product(*arguments)
+        x, plain = (x > 0).byte() * (255 if HAS_VNNI else 127), _plain_int8_product(*arguments)
     tolerance = 0.05 if dtype == torch.bfloat16 else 1e-4
     try:
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
@@ -59,24 +53,23 @@ def passes_self_test(kernel: Callable[..., Product], dtype: torch.dtype) -> bool
     return True
 
 
-def can_pack_float32() -> bool:
-    """Whether a packed copy of float32 weights is any faster than the weights themselves."""
-    kernel = operators.convolution_product if _PREFER_CONVOLUTIONS else operators.matrix_product
-    return passes_self_test(kernel, torch.float32)
-
-
-def packed_product(weight: Tensor, bias: Tensor | None, unpacked: Product | None = None) -> Product:
-    """It multiplies in the weight's type. `unpacked` does the same with the model's weights."""
-    if weight.is_cpu and (weight.dtype == torch.float32 or has_bfloat16(weight.device)):
-        if (
-            unpacked
-            and _PREFER_CONVOLUTIONS
-            and passes_self_test(operators.convolution_product, weight.dtype)
-        ):
-            return operators.convolution_product(weight, bias, unpacked)
-        if passes_self_test(operators.matrix_product, weight.dtype):
-            return operators.matrix_product(weight, bias)
+def bfloat16_product(weight: Tensor, bias: Tensor | None) -> Product:
+    if (
+        weight.is_cpu
+        and has_bfloat16(weight.device)
+        and passes_self_test(operators.matrix_product, weight.dtype)
+    ):
+        return operators.matrix_product(weight, bias)
     return _plain_product(weight, bias)
+
+
+def int8_product(weight: Tensor, scale: Tensor, bias: Tensor) -> Product:
+    """From unsigned bytes to float32. With AVX2 and nothing wider, a convolution is faster."""
+    narrow = _VECTORS == "AVX2" and not HAS_VNNI
+    pack = operators.int8_convolution_product if narrow else operators.int8_matrix_product
+    return (pack if passes_self_test(pack, torch.int8) else _plain_int8_product)(
+        weight, scale, bias
+    )
 
 
 def _plain_product(weight: Tensor, bias: Tensor | None) -> Product:
@@ -117,40 +110,3 @@ class _OneDnnLinear(torch.autograd.Function):
             None if x is None else linear(grad.T, x.T),
             grad.sum(0) if ctx.needs_input_grad[2] else None,
         )
-
-
-class Int8Product:
-    """Weights are scaled by output row and inputs by text, so no text affects another.
-
-    A few input dimensions are huge. As in SmoothQuant (Xiao et al., 2023), half of that
-    unevenness, measured on some `typical` inputs, is moved into the weights before rounding.
-    """
-
-    def __init__(self, weight: Tensor, bias: Tensor | None, typical: Tensor) -> None:
-        # The inputs' mean is the same for every text, so its product is taken exactly, once.
-        mean = typical.mean(0)
-        self.bias = weight @ mean + (0 if bias is None else bias)
-        reach = (typical - mean).abs().amax(0)
-        self.smoothing = (
-            weight.abs().amax(0).clamp(min=1e-6) / reach.clamp(min=0.1 * reach.mean() + 1e-6)
-        ).sqrt()
-        self.shift = -mean * self.smoothing
-        weight = weight / self.smoothing
-        scale = weight.abs().amax(1).clamp(min=1e-12) / 127
-        rounded = weight.div_(scale[:, None]).round_()
-        scale = scale / _INPUT_LEVELS
-        # The kernel wants unsigned inputs, so they are raised, and its bias takes that out again.
-        self.zero_point = torch.full_like(mean, _INPUT_LEVELS + 1.5)  # The half makes a cast round.
-        correction = -(_INPUT_LEVELS + 1) * rounded.sum(1) * scale
-        pack: Callable[..., Product] = operators.int8_matrix_product
-        if _PREFER_CONVOLUTIONS and not HAS_VNNI:
-            pack = operators.int8_convolution_product
-        pack = pack if passes_self_test(pack, torch.int8) else _plain_int8_product
-        self.product = pack(rounded.to(torch.int8).contiguous(), scale, correction)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        x = torch.addcmul(self.shift, x, self.smoothing)
-        largest = x.abs().amax(-1, keepdim=True).clamp_(min=1e-12)
-        torch.addcmul(self.zero_point, x, largest.reciprocal(), value=_INPUT_LEVELS, out=x)
-        product = self.product(x.short().byte())
-        return torch.addcmul(self.bias, product, largest, out=product)
