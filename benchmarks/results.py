@@ -41,7 +41,6 @@ PROTOCOL_RUNS = (
     "yelp-few-shot-compose",
     "yelp-few-shot-meta",
 )
-PROCESSORS = {"Zen 4": "speed", "Zen 3": "speed-zen3"}
 PUBLISHED_DCG = ("DCG, as published", "81.0", "76.1", "80", "84")
 """Yelp's ACD splits, from the authors' repository."""
 FRAGMENTS = ("first half", "second half", "spliced halves")
@@ -400,18 +399,12 @@ def speed() -> ReportTable:
 @table
 def peers() -> ReportTable:
     rows = []
-    for processor, name in PROCESSORS.items():
-        for i, found in enumerate(read(name)["decoding"]):
-            rates = found["tokens_per_second"]
-            rows.append(
-                [
-                    processor * (not i),
-                    found["model"].partition("/")[2],
-                    found["precision"],
-                    *(number(rates.get(who), 0) for who in ("mctg", "ctranslate2", "generate")),
-                ]
-            )
-    return make("Processor|Model|Precision|mctg|CTranslate2|generate", rows, 3)
+    for found in read("speed-decoding")["decoding"]:
+        rates = found["tokens_per_second"]
+        shown = (number(rates.get(who), 0) for who in ("mctg", "ctranslate2", "generate"))
+        ratio = number(rates["mctg"] / rates["ctranslate2"], 2)
+        rows.append([found["model"].partition("/")[2], found["precision"], *shown, ratio])
+    return make("Model|Precision|mctg|CTranslate2|generate|Ratio to CTranslate2", rows, 2)
 
 
 @table
