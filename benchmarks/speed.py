@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import numpy as np
 import peers
@@ -63,11 +64,15 @@ class Path:
     warm_up: int = 1
 
     def measure(self, peak: float) -> dict[str, float]:
-        """The warm-up also counts the arithmetic that a unit of work takes."""
+        """The arithmetic of a unit of work is counted in torch, without the engine."""
         onednn = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
         mapping = {onednn: lambda x, w, *_, **__: 2 * math.prod(x) * w[0]}
-        with FlopCounterMode(display=False, custom_mapping=mapping) as counter:
+        with (
+            patch("mctg.lm.packed_weights.has_graph", return_value=False),
+            FlopCounterMode(display=False, custom_mapping=mapping) as counter,
+        ):
             units = self.run(self.work[: self.warm_up])
+        self.run(self.work[: self.warm_up])
         started = time.perf_counter()
         rate = self.run(self.work) / (time.perf_counter() - started)
         return {"rate": rate, "share": rate * counter.get_total_flops() / units / peak}
