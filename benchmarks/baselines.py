@@ -8,6 +8,7 @@ That is about a day of one core. Any number of copies of the command can share t
 import logging
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -32,14 +33,15 @@ def trials(suite: Suite) -> Iterator[tuple[str, str, int]]:
     for label in [*(name + end for name in OURS for end in ("", ONE_DRAFT)), *JOINT, *metas]:
         yield from ((label, name, 0) for name in suite.about.data)
     for seed in range(1, SEEDS):
-        yield from ((label, REPEATED, seed) for name in JOINT for label in (name, f"meta-{name}"))
+        yield from ((label, REPEATED, seed) for label in ("ctrl", "meta-ctrl"))
 
 
 def run(suite: Suite, label: str, name: str, seed: int, out: Path, bundle: Path) -> None:
     method = label.removesuffix(ONE_DRAFT)
     options = {label: {"method": method, "best_of": 1}} if method != label else {}
-    alone = shutil.copy(suite.path, out)  # Away from its bundles, which need no scoring here.
-    results = mctg.bench(name, label, suite=alone, seed=seed, options=options, out=out / name)
+    with tempfile.TemporaryDirectory() as scratch:
+        alone = shutil.copy(suite.path, scratch)  # Away from its bundles, which need no scoring.
+        results = mctg.bench(name, label, suite=alone, seed=seed, options=options, out=out / name)
     [(dataset, _)] = suite.parts([name])
     pack(RunFolder(out / name), results.manifest, {dataset.name: dataset}).write(bundle)
 
