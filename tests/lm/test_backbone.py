@@ -192,3 +192,9 @@ def test_an_offset_in_the_logits_costs_no_precision_in_bfloat16():
         reduced = layers.head_nll(hidden, weight, torch.arange(9))
     exact = functional.cross_entropy(hidden @ weight.T, torch.arange(9), reduction="none")
     torch.testing.assert_close(reduced, exact, atol=0.03, rtol=0)
+
+
+def test_a_change_to_one_backbones_tokenizer_reaches_no_other(models):
+    size = len((first := Backbone(models["gpt2"], "cpu")).tokenizer)
+    first.tokenizer.add_tokens(["<mine>"])
+    assert len(Backbone(models["gpt2"], "cpu").tokenizer) == size

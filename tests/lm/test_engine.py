@@ -12,7 +12,9 @@ from torch import nn
 from mctg.benchmark.conformance import save_tiny_model
 from mctg.lm.backbone import Backbone
 from mctg.lm.device import seeded
+from mctg.lm.engine.graph import Graph
 from mctg.lm.engine.steps import Engine
+from mctg.lm.int8 import Int8Product
 from mctg.lm.layers import add_adapter
 from mctg.lm.stream import Stream
 
@@ -91,6 +93,14 @@ def test_the_engine_gives_what_torch_gives(load, engine_steps, family, form):
     assert len(engine_steps) == STEPS
 
 
+@pytest.mark.parametrize("precision", [None, "float32"])
+def test_a_cache_that_has_to_grow_keeps_what_it_held(load, monkeypatch, precision):
+    backbone = load("llama")
+    wanted = decoded(backbone)
+    monkeypatch.setattr("mctg.lm.stream._ROOM_AHEAD", 0)
+    assert_same(decoded(backbone, precision), wanted)
+
+
 @pytest.mark.parametrize("family", ["gpt2", "qwen3"])
 def test_in_int8_it_rounds_as_torch_does_and_leaves_it_the_first_position(
     load, engine_steps, monkeypatch, family
@@ -118,6 +128,15 @@ def test_an_adapter_is_merged_and_can_be_switched_off_between_steps(load, engine
     backbone.eval()
     assert_same(decoded(backbone, "float32", between=switch), decoded(backbone, between=switch))
     assert len(engine_steps) == STEPS - 1
+
+
+def test_an_int8_row_at_the_typical_mean_gets_its_exact_product():
+    with seeded(0):
+        weight, bias, typical = torch.randn(48, 64), torch.randn(48), torch.randn(9, 64)
+    graph, found, mean = Graph(), torch.empty(1, 48), typical.mean(0, keepdim=True)
+    name = Int8Product(weight, bias, typical).add_to(graph, graph.input("x"))
+    graph.program([name])({"x": mean}, {name: found})
+    assert_same(found, mean @ weight.T + bias)
 
 
 def add_layer(layer):

@@ -45,9 +45,9 @@ def test_int8_rounds_every_position_but_the_first(backbone, texts):
     assert errors[:, 0].max() < 1e-5 and (errors[0, 1:] > 1e-4).all()
 
 
-@pytest.mark.parametrize("levels", {63, int8._INPUT_LEVELS})
+@pytest.mark.parametrize("levels", {63, int8.INT8_LEVELS})
 def test_an_int8_row_does_not_depend_on_the_others(monkeypatch, levels):
-    monkeypatch.setattr(int8, "_INPUT_LEVELS", levels)
+    monkeypatch.setattr(int8, "INT8_LEVELS", levels)
     with device.seeded(0):
         weight, bias, x = torch.randn(48, 64).sign(), torch.randn(48), torch.randn(9, 64)
     product = int8.Int8Product(weight, bias, x)
@@ -60,9 +60,9 @@ def test_an_int8_row_does_not_depend_on_the_others(monkeypatch, levels):
 @pytest.mark.parametrize("precision", ["float32", "int8"])
 def test_changed_weights_are_packed_again_and_unchanged_ones_are_not(backbone, precision):
     logits(backbone, precision)
-    packed = backbone._packed._groups
+    packed = backbone._decoding._groups
     logits(backbone, precision)
-    assert backbone._packed._groups is packed
+    assert backbone._decoding._groups is packed
     backbone.model.get_output_embeddings().weight.data[5] += 1
     assert logits(backbone, precision).equal(logits(copy.deepcopy(backbone), precision))
 
@@ -152,6 +152,7 @@ def test_a_precision_that_is_no_faster_says_so(backbone, monkeypatch, caplog, sl
         clock[0] += 1 if slow else -0.1
         return product(self, x)
 
+    monkeypatch.setattr("mctg.lm.decoding.has_graph", lambda _: False)
     monkeypatch.setattr(packed_weights, "time", type(time)("time"))
     monkeypatch.setattr(packed_weights.time, "perf_counter", tick, raising=False)
     monkeypatch.setattr(int8.Int8Product, "__call__", timed)

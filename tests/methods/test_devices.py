@@ -111,8 +111,8 @@ def test_scoring_halves_too_and_one_text_too_many_is_an_error(backbone, corpus):
 def test_a_batch_is_sized_to_the_free_memory(backbone, monkeypatch):
     rows = []
     for free in (2**26, 2**30):
-        monkeypatch.setattr(sampler, "free_memory", lambda device, free=free: free)
-        rows.append(sampler._rows_that_fit(backbone, 100))
+        monkeypatch.setattr("mctg.lm.backbone.free_memory", lambda device, free=free: free)
+        rows.append(backbone.rows_that_fit(100))
     assert rows[1] // rows[0] == 16 and rows[1] > 256
 
 
@@ -213,7 +213,7 @@ def test_loaded_tensors_do_not_hold_their_file(tmp_path):
 
 def test_a_batch_of_fluent_has_room_for_each_of_its_caches(fit, requests, monkeypatch):
     generator = fit("fluent", best_of=1)
-    monkeypatch.setattr(sampler, "_rows_that_fit", lambda *_: 24)
+    monkeypatch.setattr(Backbone, "rows_that_fit", lambda *_: 24)
     sizes = run_out_of_memory(generator.method.backbone, 10**6)
     generator.write(requests)
     # Each text is fed under its own prompt, and then under those of all its rivals.

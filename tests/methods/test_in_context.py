@@ -190,3 +190,13 @@ def test_a_model_that_also_sees_images_can_be_the_backbone(method, table, tiny, 
     generator = mctg.train(table, method, options=options)
     assert generator.method.backbone.context == config.text_config.sliding_window
     assert generator.generate(ASKED)[0]["text"]
+
+
+def test_a_prompt_is_read_once_for_all_the_batches_of_its_texts(recipe, seen, monkeypatch):
+    generator, prompts = fit_generator(recipe("in-context", shots=2), seen, Session(), "cpu"), []
+    wanted, read = generator.generate(ASKED, 5), generator.method.backbone.chat_prefix
+    monkeypatch.setattr(type(generator.method), "max_rows", 2)
+    monkeypatch.setattr(
+        generator.method.backbone, "chat_prefix", lambda some: prompts.extend(some) or read(some)
+    )
+    assert generator.generate(ASKED, 5) == wanted and len(prompts) == 1

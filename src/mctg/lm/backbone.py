@@ -1,5 +1,7 @@
 """A causal language model, as the methods see it."""
 
+import copy
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -10,11 +12,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM
 
 from mctg.core.errors import MctgError
 from mctg.lm.batches import Tokens, by_length, pad_vectors
-from mctg.lm.device import is_out_of_memory, pick_device, warn_if_emulated
+from mctg.lm.decoding import Decoding, structure
+from mctg.lm.device import free_memory, is_out_of_memory, pick_device, warn_if_emulated
 from mctg.lm.layers import head_nll
 from mctg.lm.models import (
     ModelRef,
@@ -22,13 +25,15 @@ from mctg.lm.models import (
     corrected_tokens,
     counts_padding,
     declared_tokens,
+    shared_tokenizer,
 )
-from mctg.lm.packed_weights import PackedWeights, structure
 from mctg.lm.prefix import Prefix
 from mctg.lm.sampled_softmax import draw_counts, sampled_nll
 from mctg.lm.stream import Stream
 
 _PASS_POSITIONS = 2048
+_CPU_CACHE_BYTES = 2**30
+_LOGIT_COPIES = 8
 # Some chat templates tell the model today's date, so a seed would give other texts tomorrow.
 _TEMPLATE_DATE = datetime(2025, 1, 1)
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
@@ -62,11 +67,11 @@ class Backbone(nn.Module):
         warn_if_emulated(place, "frozen_dtype", frozen_dtype)
         self.model: Any = self.ref.load_model(AutoModelForCausalLM, place, dtype)
         self.model.requires_grad_(False)
-        self.tokenizer = self.ref.load(AutoTokenizer)
+        self.tokenizer = copy.deepcopy(shared_tokenizer(self.ref))  # A method may change it.
         self.dropout = False
         self._second_order = False
         self._token_counts: Tensor | None = None
-        self._packed = PackedWeights(structure(self.model))
+        self._decoding = Decoding(structure(self.model))
         tokens = tokens or corrected_tokens(self.ref) or declared_tokens(self.ref)
         self.start, self.end, self.ends = tokens.start, tokens.end, tokens.ends
         self._starts_chat = tokens.starts_chat
@@ -155,7 +160,11 @@ class Backbone(nn.Module):
 
     def token_prefix(self, controls: Sequence[Tokens]) -> Prefix:
         """For each row: the start token, then these tokens."""
-        return self._input_prefix(self._embed_each([[self.start, *row] for row in controls]))
+        return self.whole_prefix([[self.start, *row] for row in controls])
+
+    def whole_prefix(self, rows: Sequence[Tokens]) -> Prefix:
+        """For each row: these tokens, and no start token before them."""
+        return self._input_prefix(self._embed_each(rows))
 
     def soft_prefix(self, prompts: Sequence[Tensor] | Tensor) -> Prefix:
         """For each row: the start token, then these [length, width] input embeddings."""
@@ -172,8 +181,12 @@ class Backbone(nn.Module):
     def chat_prefix(self, prompts: Sequence[str]) -> Prefix:
         """For each row: a user's message in the model's chat template, up to where the reply
         starts. A model without a template gets the prompt as plain text."""
+        return self.whole_prefix(self.chat_tokens(prompts))
+
+    def chat_tokens(self, prompts: Sequence[str]) -> list[list[int]]:
+        """The tokens of `chat_prefix`."""
         if not self.tokenizer.chat_template:
-            return self.token_prefix(self.encode(prompts))
+            return [[self.start, *row] for row in self.encode(prompts)]
         template = _TODAY.sub(
             lambda call: repr(_TEMPLATE_DATE.strftime(call[2])), self.tokenizer.get_chat_template()
         )
@@ -184,9 +197,8 @@ class Backbone(nn.Module):
             chat_template=template,
             return_dict=False,
         )
-        if self._starts_chat and chats[0][0] != self.start:
-            return self.token_prefix(chats)
-        return self._input_prefix(self._embed_each(chats))
+        start = [self.start] * (self._starts_chat and chats[0][0] != self.start)
+        return [[*start, *chat] for chat in chats]
 
     def stream(self, prefix: Prefix) -> Stream:
         """A stream that stands just before `prefix.lead`."""
@@ -232,6 +244,16 @@ class Backbone(nn.Module):
                 "max_tokens and generation.max_tokens."
             )
 
+    def rows_that_fit(self, length: int) -> int:
+        """How many sequences of this length may have their KV caches at once. On a GPU they may
+        take half of the free memory, and on a CPU 1 GiB or half as much as the weights."""
+        cache = 4 * length * math.prod(self.slot_shape)
+        if (free := free_memory(self.device)) is None:
+            weights = sum(p.nbytes for p in self.model.parameters())
+            return max(1, max(_CPU_CACHE_BYTES, weights // 2) // cache)
+        logits = 4 * _LOGIT_COPIES * len(self.model.get_output_embeddings().weight)
+        return max(1, free // 2 // (cache + logits))
+
     def decoding(self, precision: str, rows: int = 0) -> AbstractContextManager[None]:
         """Run the linear layers on packed weights in `precision`. Given the `rows` that will be
         decoded, warn if that is no faster than float32."""
@@ -240,7 +262,7 @@ class Backbone(nn.Module):
             ids = [self.start, *self.encode([_CALIBRATION_TEXT])[0]][: self.context]
             self.model(input_ids=torch.tensor([ids]))
 
-        return self._packed.use(self.model, precision, calibrate, rows)
+        return self._decoding.use(self.model, precision, calibrate, rows)
 
     @contextmanager
     def second_order(self) -> Iterator[None]:

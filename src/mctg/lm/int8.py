@@ -5,12 +5,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from mctg.lm.cpu import kernels
+from mctg.lm.cpu.kernels import INT8_LEVELS, int8_product
 from mctg.lm.cpu.operators import Product
 from mctg.lm.engine.graph import Graph
-
-# Without VNNI a kernel adds pairs of products in 16 bits, which inputs of 8 bits would overflow.
-_INPUT_LEVELS = 127 if kernels.HAS_VNNI else 63
 
 
 class Int8Product:
@@ -37,14 +34,15 @@ class Int8Product:
         x = torch.addcmul(self.shift, x, self.smoothing)
         largest = x.abs().amax(-1, keepdim=True).clamp_(min=1e-12)
         # The kernel wants unsigned inputs, so they are raised. The half makes a cast round.
-        x.mul_(_INPUT_LEVELS / largest).add_(_INPUT_LEVELS + 1.5)
+        x.mul_(INT8_LEVELS / largest).add_(INT8_LEVELS + 1.5)
         product = self._kernel(x.short().byte())
         return torch.addcmul(self.bias, product, largest, out=product)
 
     def add_to(self, graph: Graph, x: str) -> str:
-        op, zero = graph.op, torch.tensor(_INPUT_LEVELS + 1).byte()
-        step, last = torch.tensor(1 / _INPUT_LEVELS), torch.tensor([-1])
+        op, zero = graph.op, torch.tensor(INT8_LEVELS + 1).byte()
+        step, last = torch.tensor(1 / INT8_LEVELS), torch.tensor([-1])
         x = op("Add", op("Mul", x, self.smoothing), self.shift)
+        # A row of zeros is rounded to some bytes, and their product is then multiplied by zero.
         largest = op("ReduceMax", op("Abs", x), last)
         rounded = op("QuantizeLinear", op("Div", x, largest), step, zero)
         product = op("ms.MatMulIntegerToFloat", rounded, self.weight.T, step, self.scale, zero)
@@ -52,6 +50,6 @@ class Int8Product:
 
     @cached_property
     def _kernel(self) -> Product:
-        scale = self.scale / _INPUT_LEVELS
-        lowering = -(_INPUT_LEVELS + 1) * self.weight.sum(1) * scale
-        return kernels.int8_product(self.weight, scale, lowering)
+        scale = self.scale / INT8_LEVELS
+        lowering = -(INT8_LEVELS + 1) * self.weight.sum(1) * scale
+        return int8_product(self.weight, scale, lowering)

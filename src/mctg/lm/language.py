@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 from unicodedata import east_asian_width
 
-from transformers import AutoTokenizer
-
 from mctg.data.dataset import load
-from mctg.lm.models import ModelRef
+from mctg.lm.models import ModelRef, shared_tokenizer
 
 _TOKENIZED_TEXTS = 300
 _FOREIGN_RATIO = 1.4
@@ -19,7 +17,7 @@ def foreignness(texts: Sequence[str], model: ModelRef) -> float | None:
 
     A tokenizer is trained on what its model reads, so it cuts any other language into scraps.
     """
-    tokenizer = model.load(AutoTokenizer)
+    tokenizer = shared_tokenizer(model)
     english = _tokens_a_letter(tokenizer, load("sample").corpus.texts)
     ratio = _tokens_a_letter(tokenizer, texts) / english
     return ratio if ratio >= _FOREIGN_RATIO else None

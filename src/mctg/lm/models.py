@@ -4,7 +4,7 @@ import errno
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -91,6 +91,12 @@ class ModelRef:
             )
 
 
+@lru_cache(4)
+def shared_tokenizer(ref: ModelRef) -> Any:
+    """For a caller that does not change it. Loading one can take a second, in each of many jobs."""
+    return ref.load(AutoTokenizer)
+
+
 @contextmanager
 def hub_errors(name: str) -> Iterator[None]:
     try:
@@ -158,7 +164,7 @@ class SpecialTokens:
 @cache
 def declared_tokens(ref: ModelRef) -> SpecialTokens:
     """The tokenizer's own BOS and EOS, taken at their word."""
-    return _declared(ref, ref.load(AutoTokenizer))
+    return _declared(ref, shared_tokenizer(ref))
 
 
 @cache
@@ -168,7 +174,7 @@ def corrected_tokens(ref: ModelRef) -> SpecialTokens | None:
     A chat model often declares the markers of a turn as its BOS and EOS. Plain text belongs
     between the tokens that separated documents in pretraining, which a template does not repeat.
     """
-    tokenizer = ref.load(AutoTokenizer)
+    tokenizer = shared_tokenizer(ref)
     declared, (more_starts, more_ends) = _declared(ref, tokenizer), _configured(ref, tokenizer)
     markers, turn_ends = _turn_markers(tokenizer)
     separator = tokenizer.get_added_vocab().get(_DOCUMENT_SEPARATOR)

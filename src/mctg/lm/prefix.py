@@ -31,7 +31,9 @@ def find_layer(body: Any, layer: int) -> nn.Module:
     if not -count <= layer < count:
         raise MctgError(f"The backbone has no layer {layer}. Choose one from 0 to {count - 1}.")
     stacks = (m for m in body.modules() if isinstance(m, nn.ModuleList) and len(m) == count)
-    return next(stacks)[layer]
+    if (stack := next(stacks, None)) is None:
+        raise MctgError(f"{body.config.model_type} has no separate layers. Name another model.")
+    return stack[layer]
 
 
 @contextmanager

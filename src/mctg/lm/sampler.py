@@ -18,13 +18,10 @@ from mctg.core.progress import progress
 from mctg.core.settings import GenerationSettings
 from mctg.lm.backbone import Backbone
 from mctg.lm.batches import in_batches, pad
-from mctg.lm.device import free_memory
 from mctg.lm.prefix import Prefix
 from mctg.lm.stream import Stream, without_gaps
 
-_CPU_ROWS = 256
-_CPU_CACHE_BYTES = 2**30
-_LOGIT_COPIES = 8
+_CPU_ROWS = 256  # A CPU gains nothing from larger batches.
 _RECORD: ContextVar[list[Tensor] | None] = ContextVar("logits", default=None)
 # Finding the finished texts waits for the device, so a GPU is asked only after this many tokens.
 _TOKENS_BETWEEN_SYNCS = {"cpu": 1, "cuda": 16, "mps": 16}
@@ -171,7 +168,9 @@ def sample(
         progress("writing", len(requests)) as done,
     ):
         length = prefixes(requests[:1]).mask.shape[1] + settings.max_tokens
-        rows = max(1, min(max_rows, _rows_that_fit(backbone, length) // caches))
+        fit = backbone.rows_that_fit(length)
+        fit = fit if backbone.device.type == "cuda" else min(fit, _CPU_ROWS)
+        rows = max(1, min(max_rows, fit // caches))
         for batch in in_batches(len(requests), rows, write):
             texts += batch
             done(len(batch))
@@ -187,18 +186,6 @@ def recorded_logits() -> Iterator[list[Tensor]]:
         yield record
     finally:
         _RECORD.reset(token)
-
-
-def _rows_that_fit(backbone: Backbone, length: int) -> int:
-    """A CPU gains nothing from large batches. On a GPU they may take half of the free memory."""
-    cache = 4 * length * math.prod(backbone.slot_shape)
-    if (free := free_memory(backbone.device)) is None:
-        return min(_CPU_ROWS, _CPU_CACHE_BYTES // cache)
-    return (
-        free
-        // 2
-        // (cache + 4 * _LOGIT_COPIES * len(backbone.model.get_output_embeddings().weight))
-    )
 
 
 def _decode(

@@ -13,19 +13,21 @@ from transformers import AttentionInterface
 from transformers.cache_utils import Cache, DynamicLayer
 from transformers.modeling_outputs import BaseModelOutput
 
+from mctg.lm.decoding import engine_of
 from mctg.lm.layers import skipping_padding
-from mctg.lm.packed_weights import at_positions, engine_of
+from mctg.lm.packed_weights import at_positions
 from mctg.lm.prefix import Prefix, hooked
 
 _NAME = "mctg_one_token"
+_ROOM_AHEAD = 16
 
 
 class Stream:
     """A batch of sequences in progress. A forward pass appends to its KV cache, so each
     computation needs a stream of its own.
 
-    With `max_new_tokens`, the cache is allocated once, where growing it would copy it at every
-    step. Such a stream cannot be differentiated, and on a CPU the engine may take its steps.
+    With `max_new_tokens`, the cache is allocated ahead, and not copied at every step. Such a stream
+    cannot be differentiated, and on a CPU the engine may take its steps.
     """
 
     def __init__(self, body: Any, prefix: Prefix, max_new_tokens: int = 0) -> None:
@@ -77,6 +79,15 @@ class Stream:
                 **{cache_keyword(type(self.body).forward): self.cache},
             )
 
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """What is fed within the block is forgotten after it. It needs `max_new_tokens`."""
+        mask, position = self.mask, self.position
+        yield
+        self.mask, self.position = mask, position
+        for layer in self.cache.layers:
+            layer.cut(mask.shape[1])
+
     def key_values(self) -> list[Tensor]:
         """All keys and values so far, laid out as in a `Prefix`."""
         return [tensor for layer in self.cache.layers for tensor in (layer.keys, layer.values)]
@@ -106,42 +117,47 @@ class _PreallocatedLayer(DynamicLayer):  # type: ignore[misc]
     keys: Tensor
     values: Tensor
 
-    def __init__(self, capacity: int, by_row: bool) -> None:
+    def __init__(self, most: int, by_row: bool) -> None:
         super().__init__()
-        self.capacity, self.by_row, self.length = capacity, by_row, 0
+        self.most, self.by_row, self.length = most, by_row, 0
         self.buffers: list[Tensor] = []
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         if not self.buffers:
             self.lazy_initialization(keys, values)
-            self.buffers = [self._allocated(new) for new in (keys, values)]
-        for buffer, new in zip(self.buffers, (keys, values)):
-            buffer.narrow(2, self.length, new.shape[2]).copy_(new)
-        self.length += keys.shape[2]
-        return self._filled()
+            self.buffers = [self._allocated(new, 0) for new in (keys, values)]
+        start = self.length
+        for buffer, new in zip(self.extended(keys.shape[2]), (keys, values)):
+            buffer.narrow(2, start, new.shape[2]).copy_(new)
+        return self.keys, self.values
 
-    def extended(self) -> list[Tensor]:
-        """The whole buffers, for whoever writes the next position itself."""
-        self.length += 1
-        self._filled()
+    def extended(self, count: int = 1) -> list[Tensor]:
+        """The whole buffers, for whoever writes the next `count` positions."""
+        if (length := self.length + count) > self.buffers[0].shape[2]:
+            # Most texts end long before the limit, so room is made only for those that go on.
+            capacity = max(length, min(self.most, length + max(_ROOM_AHEAD, length // 4)))
+            for place, buffer in enumerate(self.buffers):
+                self.buffers[place] = self._allocated(buffer, capacity)
+                self.buffers[place][:, :, : self.length] = buffer[:, :, : self.length]
+        self.cut(length)
         return self.buffers
 
-    def _allocated(self, new: Tensor) -> Tensor:
-        rows, heads, _, width = new.shape
+    def cut(self, length: int) -> None:
+        self.length = length
+        self.keys, self.values = (buffer.narrow(2, 0, length) for buffer in self.buffers)
+
+    def _allocated(self, like: Tensor, capacity: int) -> Tensor:
+        rows, heads, _, width = like.shape
         if self.by_row:
-            return new.new_empty(rows, heads, self.capacity, width)
+            return like.new_empty(rows, heads, capacity, width)
         # Positions are outermost in memory, so that a step writes and reads whole blocks.
-        return new.new_empty(self.capacity, rows, heads, width).movedim(0, 2)
+        return like.new_empty(capacity, rows, heads, width).movedim(0, 2)
 
     def move_rows(self, sources: Tensor, targets: Tensor, rows_left: int) -> None:
         for filled in (self.keys, self.values):
             filled[targets] = filled[sources]
         self.buffers = [buffer[:rows_left] for buffer in self.buffers]
-        self._filled()
-
-    def _filled(self) -> tuple[Tensor, Tensor]:
-        self.keys, self.values = (buffer.narrow(2, 0, self.length) for buffer in self.buffers)
-        return self.keys, self.values
+        self.cut(self.length)
 
 
 @contextmanager

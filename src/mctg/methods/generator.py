@@ -96,7 +96,8 @@ class Generator:
 
     def with_options(self, options: Overrides) -> "Generator":
         """The same weights with other decoding settings. This generator stays as it is."""
-        return self.with_recipe(self.recipe.with_options(options))
+        recipe = self.recipe.with_options(options)
+        return self if recipe == self.recipe else self.with_recipe(recipe)
 
     def with_recipe(self, recipe: Recipe) -> "Generator":
         """The same weights under a recipe that differs only in how it decodes."""

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
@@ -54,6 +54,7 @@ class InContext(Method):
     Settings = InContextSettings
     decoding_settings = (*PACE, "rows_per_request")
     reads_descriptions = True
+    _read_once: Callable[[tuple[str, ...]], Prefix] | None = None
 
     def fit(self, corpus: Corpus, session: Session) -> None:
         rng, corpus = np.random.default_rng(session.seed), corpus.real
@@ -93,7 +94,8 @@ class InContext(Method):
         return _FIELD.sub(lambda field: fields[field[1]], self.settings.template)
 
     def prefix(self, combinations: Sequence[Combination]) -> Prefix:
-        return self.backbone.chat_prefix([self.prompt(c) for c in combinations])
+        read = self._read_once or self.backbone.chat_prefix
+        return read(tuple(map(self.prompt, combinations)))
 
     def next_logits(self, step: Step) -> Tensor:
         """A demonstration ends at a line break, so here a line break ends the text."""
@@ -111,7 +113,12 @@ class InContext(Method):
     def write(self, requests: Sequence[Request], generation: GenerationSettings) -> list[str]:
         if self.settings.remote:
             return self._ask(requests, generation)
-        texts = super().write(requests, generation)
+        # To read a prompt costs as much as to write ten texts, so the next batch may reuse it.
+        self._read_once = lru_cache(1)(self.backbone.chat_prefix)
+        try:
+            texts = super().write(requests, generation)
+        finally:
+            self._read_once = None
         if not generation.stop_at_end:
             return texts
         starts = [len(request.opening.rstrip(" ")) for request in requests]

@@ -6,14 +6,13 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
-from transformers import AutoTokenizer
 
 from mctg.core.grid import Combination, Grid, nearest
 from mctg.core.hashing import derive_seed
 from mctg.core.jobs import Workspace
 from mctg.data.corpus import Corpus, canonical
 from mctg.data.words import words
-from mctg.lm.models import ModelRef
+from mctg.lm.models import ModelRef, shared_tokenizer
 from mctg.methods.jobs import WriteTexts, write_texts
 from mctg.protocols.space import attribute_matrix
 from mctg.protocols.split import Split
@@ -33,7 +32,7 @@ def cut_to(
     max_tokens: int, model: ModelRef, texts: Sequence[tuple[Combination, str]]
 ) -> list[tuple[Combination, str]]:
     """Each text, no longer than a method with that backbone could have written it."""
-    tokenizer = model.load(AutoTokenizer)
+    tokenizer = shared_tokenizer(model)
 
     def cut(text: str) -> str:
         tokens = tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]

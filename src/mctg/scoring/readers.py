@@ -3,11 +3,10 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
-import torch
 from pydantic import Field
 
 from mctg.chat.client import ChatClient, Question, Task, object_of
@@ -16,9 +15,10 @@ from mctg.chat.settings import ChatSettings
 from mctg.core.errors import MctgError
 from mctg.core.grid import by_turns
 from mctg.core.hashing import digest
-from mctg.core.progress import log, progress
+from mctg.core.progress import log
 from mctg.data.personal import masked
 from mctg.lm.backbone import Backbone
+from mctg.lm.choices import likeliest_parts
 from mctg.lm.models import ModelRef
 from mctg.scoring.contract import Scorer, ScorerSettings, Scores, Texts
 from mctg.scoring.questions import WHAT_SENSE_IS, YES, RatingQuestion, questions
@@ -39,6 +39,9 @@ class ReaderSettings(EndpointJudgeSettings):
     seed: int = Field(0, description="picks the sample")
     backbone: str = Field("", description="a chat model to load here: hub id or folder")
     revision: str = Field("", description="of that model")
+    precision: Literal["float32", "bfloat16", "int8"] = Field(
+        "float32", description="of that model's matrix products"
+    )
 
 
 S = TypeVar("S", bound=EndpointJudgeSettings)
@@ -177,24 +180,24 @@ class Reader(ChatScorer[ReaderSettings]):
     def _ask(self, texts: Sequence[str]) -> list[Answers | None]:
         if self.settings.remote:
             return super()._ask(texts)
-        found: list[Answers | None] = []
-        with progress("reading", len(texts)) as advance:
-            for text in texts:
-                found.append(self._likeliest(text))
-                advance(1)
-        return found
+        return list(self._likeliest(texts)) if texts else []
 
-    @torch.no_grad()
-    def _likeliest(self, text: str) -> Answers:
+    def _likeliest(self, texts: Sequence[str]) -> Iterator[Answers]:
         """A small model seldom keeps to a format, so the likeliest choices make its reply."""
-        model, reply, answers = self._model, "{", Answers()
-        prefix = model.chat_prefix([self.prompt(text)])
-        for key, question in self.asked.items():
-            # A comma often shares a token with the quote before it.
-            ways = [f"{reply}{_quoted(key)}: {_quoted(choice)}," for choice in question.choices]
-            best = int(model.nll(prefix, model.encode(ways), [0] * len(ways)).argmin())
-            reply, answers[question.aspect] = f"{ways[best]} ", list(question.choices)[best]
-        return answers
+        model, asked = self._model, self.asked.values()
+        with model.decoding(self.settings.precision):
+            prompts = model.chat_tokens([self.prompt(text) for text in texts])
+            found = likeliest_parts(model, prompts, self.reply_parts)
+        for places in found:
+            yield {one.aspect: list(one.choices)[place] for one, place in zip(asked, places)}
+
+    @property
+    def reply_parts(self) -> list[list[str]]:
+        # A comma often shares a token with the quote before it.
+        return [
+            [f"{' ' if place else '{'}{_quoted(key)}: {_quoted(one)}," for one in question.choices]
+            for place, (key, question) in enumerate(self.asked.items())
+        ]
 
     @cached_property
     def _model(self) -> Backbone:

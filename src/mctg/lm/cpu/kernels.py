@@ -21,8 +21,14 @@ _FEATURES: dict[str, Any] = getattr(
 )()  # An older torch has none.
 _VECTORS = torch.backends.cpu.get_cpu_capability()
 HAS_VNNI = bool(_FEATURES.get("avx512_vnni") or _FEATURES.get("avx_vnni"))
-# Torch's default, MKL, leaves AMD's wide vector units idle. Elsewhere it is the faster.
-_PREFER_ONEDNN = _VECTORS == "AVX512" and "AMD" in _FEATURES.get("cpu_name", "")
+INT8_LEVELS = 127 if HAS_VNNI else 63
+"""Of an input, on each side of zero. Without VNNI a kernel adds pairs of products in 16 bits,
+which inputs of 8 bits would overflow."""
+# On AMD, torch's default, MKL, leaves wide vector units idle, and is slow for few rows. Elsewhere
+# it is the faster.
+_AMD = "AMD" in _FEATURES.get("cpu_name", "")
+_PREFER_ONEDNN = _AMD and _VECTORS == "AVX512"
+_FEW_ROWS = 128
 _LARGE_PRODUCT = 2**21
 
 
@@ -37,7 +43,7 @@ def passes_self_test(kernel: Callable[..., Product], dtype: torch.dtype) -> bool
     x, plain = x.to(dtype), _plain_product(*arguments)
     if dtype == torch.int8:  # The largest values show whether sums overflow.
         arguments = [(127 * weight.sign()).to(dtype), bias.abs() / 1e5, bias]
-        x, plain = (x > 0).byte() * (255 if HAS_VNNI else 127), _plain_int8_product(*arguments)
+        x, plain = (x > 0).byte() * (2 * INT8_LEVELS + 1), _plain_int8_product(*arguments)
     tolerance = 0.05 if dtype == torch.bfloat16 else 1e-4
     try:
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
@@ -82,8 +88,9 @@ def _plain_int8_product(weight: Tensor, scale: Tensor, bias: Tensor) -> Product:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`functional.linear`, with large float32 products sent to oneDNN where that is faster."""
+    few_rows = x.numel() <= _FEW_ROWS * x.shape[-1] and not torch.is_grad_enabled()
     if (
-        _PREFER_ONEDNN
+        (_PREFER_ONEDNN or (_AMD and few_rows and weight.is_contiguous()))
         and x.is_cpu
         and x.dtype == weight.dtype == torch.float32
         and x.numel() * len(weight) >= _LARGE_PRODUCT
