@@ -8,8 +8,12 @@ from transformers import AutoModel, AutoTokenizer
 
 import mctg
 from mctg.benchmark.conformance import save_tiny_model
+from mctg.core.settings import JudgeSettings
 from mctg.lm.device import seeded
+from mctg.lm.models import ModelRef
 from mctg.scoring import published_judge
+from mctg.training.classifier import Classifier, Encoder
+from mctg.training.loop import Session
 from tests.helpers import records_of, write_lines
 
 TEXTS = ["Lovely.", "The room was cold and the staff were rude to us all week."]
@@ -116,3 +120,11 @@ def test_a_missing_weight_or_a_wrong_class_count_fails(checkpoint):
     torch.save(weights, folder / "pytorch_model.bin")
     with pytest.raises(mctg.MctgError, match=r"lacks the weight roberta\.pooler\.dense\.bias"):
         mctg.load_judge(folder.parent)
+
+
+def test_a_judges_frozen_share_of_layers_stays_as_it_was_pretrained(corpus, models):
+    ref, settings = ModelRef.resolve(models["bert"]), JudgeSettings(frozen_share=0.5, max_updates=2)
+    tuned = Classifier.fit(corpus, ref, settings, Session(), "cpu").encoder.model.state_dict()
+    before = Encoder.pretrained(ref, 64, "cpu").model.state_dict()
+    changed = {name for name in before if not before[name].equal(tuned[name])}
+    assert changed and all(name.startswith("encoder.layer.1.") for name in changed)

@@ -15,7 +15,7 @@ from mctg.benchmark.plan import Plan
 from mctg.benchmark.suite_run import as_suite, suite_splits
 from mctg.benchmark.variants import SplitSettings, sweep_rows
 from mctg.chat.ledger import Ledger
-from mctg.core.config import Config, Overrides, merge_overrides
+from mctg.core.config import Config, Overrides
 from mctg.core.errors import MctgError, require_at_least
 from mctg.core.grid import match_name
 from mctg.core.jobs import Caps, Job, in_order
@@ -197,15 +197,9 @@ def _total(estimates: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
 def demo(
     out: PathLike = "runs/demo", *, options: Overrides | None = None, device: str = "auto"
 ) -> Results:
-    """Benchmark the sample corpus on one ACD split, with the `quick` preset and fewer texts."""
+    """Benchmark the sample corpus on one ACD split, at the preset `demo`."""
     return bench(
-        "sample",
-        DEMO_METHODS,
-        out=out,
-        preset="quick",
-        options=merge_overrides({"generation.texts_per_side": 48}, options),
-        max_splits=1,
-        device=device,
+        "sample", DEMO_METHODS, out=out, preset="demo", options=options, max_splits=1, device=device
     )
 
 

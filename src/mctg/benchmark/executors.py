@@ -17,7 +17,7 @@ import torch
 
 from mctg.core.errors import MctgError
 from mctg.core.jobs import Job
-from mctg.core.memory import reuse_freed_memory
+from mctg.core.memory import collecting_new_objects_only, reuse_freed_memory
 from mctg.core.progress import log
 from mctg.core.run_folder import RunFolder
 from mctg.lm.device import available_devices
@@ -60,6 +60,7 @@ class Execution:
     """The cause, by job name, for jobs that failed and those that needed them."""
 
 
+@collecting_new_objects_only()
 def execute(pending: Sequence[Job], folder: RunFolder, executor: Executor) -> Execution:
     outcome, waiting = Execution(), list(pending)
     unfinished = {job.name for job in pending}

@@ -44,9 +44,9 @@ class PlanFlags:
         list[str] | None,
         Option(help="original, hold-out, acd (the default) or few-shot. Repeatable."),
     ] = None
-    preset: Annotated[str | None, Option(help="quick, small (the default), modern or paper.")] = (
-        None
-    )
+    preset: Annotated[
+        str | None, Option(help="demo, quick, small (the default), modern or paper.")
+    ] = None
     max_splits: Annotated[int | None, Option(help="Run only each protocol's first N.")] = None
     seed: Annotated[int | None, Option(help="The first training seed (0).")] = None
     seeds: Annotated[int | None, Option(help="Repeat training with N seeds (1).")] = None

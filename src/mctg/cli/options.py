@@ -21,10 +21,10 @@ SuiteName = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
-PresetName = Annotated[str, Option("--preset", help="quick, small, modern or paper.")]
+PresetName = Annotated[str, Option("--preset", help="demo, quick, small, modern or paper.")]
 DefaultedPreset = Annotated[
     str | None,
-    Option("--preset", help="quick, small, modern or paper; fluent's default is modern."),
+    Option("--preset", help="demo, quick, small, modern or paper; fluent's default is modern."),
 ]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the --out file if it exists.")]

@@ -10,7 +10,7 @@ from mctg.core.errors import MctgError, unknown
 from mctg.core.progress import log
 from mctg.core.settings import GenerationSettings, JudgeSettings, PerplexitySettings, Settings
 
-PRESETS = ("quick", "small", "modern", "paper")
+PRESETS = ("demo", "quick", "small", "modern", "paper")
 SECTIONS = ("generation", "judge", "perplexity", "natural", "duplicates", "worth")
 
 S = TypeVar("S", bound=Settings)

@@ -4,6 +4,8 @@ import ctypes
 import gc
 import mmap
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -35,8 +37,19 @@ def release_garbage() -> None:
     release_freed_memory()
 
 
+@contextmanager
+def collecting_new_objects_only() -> Iterator[None]:
+    """A collection would otherwise spend a third of a second on all that torch has imported."""
+    gc.collect()
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
 class CreepGuard:
-    """Called after each of many like steps, it keeps memory within 1 GiB of what a step needs."""
+    """Called after each of many like steps, it keeps memory within 0.5 GiB of what a step needs."""
 
     def __init__(self) -> None:
         self._steps, self._limit = 0, 0
@@ -47,7 +60,7 @@ class CreepGuard:
         resident = int(_STATM.read_text().split()[1]) * mmap.PAGESIZE
         self._steps += 1
         if self._steps <= 2:  # The optimiser's state is in place from the second step.
-            self._limit = resident + 2**30
+            self._limit = resident + 2**29
         elif resident > self._limit:
             release_freed_memory()
             self._steps = 0

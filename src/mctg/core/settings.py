@@ -91,6 +91,7 @@ class JudgeSettings(LoopSettings):
     model: str = "sentence-transformers/all-MiniLM-L6-v2"
     max_tokens: int = Field(64, ge=1)
     validation: float = Field(0.15, gt=0, le=0.5)
+    frozen_share: float = Field(0.0, ge=0, lt=1, description="of the layers, from the lowest on")
 
 
 class GenerationSettings(Settings):

@@ -14,6 +14,7 @@ import torch
 from mctg.core.errors import MctgError
 from mctg.core.grid import Combination, Grid
 from mctg.core.jobs import JobStore
+from mctg.core.memory import release_freed_memory
 from mctg.core.progress import log
 from mctg.core.settings import LoopSettings
 from mctg.data.columns import CONTROL
@@ -35,7 +36,7 @@ _LOCAL_YIELD = 0.35
 # What a text costs, in passes of the backbone over it.
 _TRAINING_PASSES, _CANDIDATE_PASSES = 3, 6
 # Fitting the two checks costs about as much on any table, since their updates are capped.
-_CHECKS_PASSES = 4000
+_CHECKS_PASSES = 2000
 _TIMED_TEXTS = 16
 
 
@@ -57,6 +58,7 @@ class LocalWriter(Writer):
         self._checks.prepare()
 
     def verdicts(self, candidates: Sequence[Asked]) -> list[Verdict]:
+        release_freed_memory()  # Writing and checking cannot reuse each other's blocks.
         return self._checks.verdicts(candidates)
 
     def unchecked(self, table: Grid, cell: Combination) -> list[str]:
@@ -122,6 +124,7 @@ class LocalWriter(Writer):
         _ = self._generator
 
     def answer(self, turns: Sequence[Turn], cells: Cells) -> None:
+        release_freed_memory()
         grid, seed = self._generator.grid, self.setup.seed
         requests = [Request(self._own_spelling(grid, cell), "", n, seed) for cell, n in turns]
         tidied = map(self._tidy, self._generator.write(requests))

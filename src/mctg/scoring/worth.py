@@ -17,6 +17,7 @@ from pydantic import Field
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn import functional
 
@@ -115,10 +116,11 @@ def _hits(training: Sequence[_Rows], test: _Rows) -> NDArray[np.bool_]:
 
     x, asked = sparse.vstack([features(rows) for rows in training], "csr"), features(test)
     labels = np.array([c for rows in training for c in rows.corpus.combinations])
-    answers = [
-        LogisticRegression(C=_INVERSE_PENALTY, max_iter=500).fit(x, column).predict(asked)
-        for column in labels.T
-    ]
+    with threadpool_limits(1, "blas"):  # On vectors this short, more threads only slow it down.
+        answers = [
+            LogisticRegression(C=_INVERSE_PENALTY, max_iter=500).fit(x, column).predict(asked)
+            for column in labels.T
+        ]
     hits: NDArray[np.bool_] = (np.stack(answers, 1) == np.array(test.corpus.combinations)).all(1)
     return hits
 

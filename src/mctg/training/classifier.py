@@ -1,12 +1,13 @@
 """A pretrained text encoder, and a classifier of every aspect on top of it."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoModel
 
 from mctg.core.errors import MctgError
 from mctg.core.grid import Combination, Grid
@@ -14,7 +15,8 @@ from mctg.core.settings import JudgeSettings
 from mctg.data.corpus import Corpus
 from mctg.lm.batches import Tokens, by_length, masked_mean, pad
 from mctg.lm.device import pick_device, seeded
-from mctg.lm.models import ModelRef
+from mctg.lm.models import ModelRef, shared_tokenizer
+from mctg.lm.prefix import find_layer
 from mctg.lm.sampler import Step
 from mctg.training.loop import Session, Update, descend, optimise
 from mctg.training.schedule import similar_lengths
@@ -38,7 +40,14 @@ class Encoder(nn.Module):
         model = ref.load_model(AutoModel, pick_device(str(device)))
         if model.config.is_encoder_decoder:
             raise MctgError(f"{ref.name} is an encoder-decoder. Name an encoder, such as BERT.")
-        return cls(model, ref.load(AutoTokenizer), max_tokens)
+        return cls(model, shared_tokenizer(ref), max_tokens)
+
+    def freeze(self, share: float) -> None:
+        """Leave this share of the layers as they are, and the embeddings below them."""
+        if count := int(share * self.model.config.num_hidden_layers):
+            tuned = next(find_layer(self.model, count).parameters())
+            for parameter in takewhile(lambda p: p is not tuned, self.model.parameters()):
+                parameter.requires_grad_(False)
 
     def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         encoded = self.tokenizer(list(texts), truncation=True, max_length=self.max_tokens)
@@ -113,6 +122,7 @@ class Classifier(nn.Module):
         """
         with seeded(session.seed):
             self = cls(Encoder.pretrained(ref, settings.max_tokens, device), corpus.grid)
+        self.encoder.freeze(settings.frozen_share)
         tokens = self.encoder.tokenize(corpus.texts)
         labels = labels_of(corpus, self.head.weight.device)
         offsets = torch.zeros(len(corpus), sum(corpus.grid.shape), device=labels.device)
