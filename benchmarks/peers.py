@@ -21,6 +21,11 @@ from mctg.lm.models import quiet_transformers
 TEXTS, TOKENS, TOP_K = 64, 32, 200
 
 
+def convert(name: str, folder: str) -> None:
+    with quiet_transformers():
+        ctranslate2.converters.TransformersConverter(name).convert(folder, force=True)
+
+
 @cache
 def _peer(folder: str, device: str, precision: str, threads: int) -> ctranslate2.Generator:
     return ctranslate2.Generator(folder, device, compute_type=precision, intra_threads=threads)
@@ -65,8 +70,7 @@ def compare(name: str, repeats: int) -> Iterator[dict]:
     # sleep between operations. So the peer has a process of its own.
     apart = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
     with apart, tempfile.TemporaryDirectory() as folder:
-        with quiet_transformers():
-            ctranslate2.converters.TransformersConverter(name).convert(folder, force=True)
+        convert(name, folder)
         for precision in ("float32", "int8" if device == "cpu" else "bfloat16"):
             options = {"generation": fixed | {"precision": precision}}
             how = (start, folder, "cuda" if device == "cuda" else "cpu", precision, threads)

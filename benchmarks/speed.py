@@ -1,7 +1,8 @@
-"""Time mctg beside the published procedure (`baseline.py`) and other decoders (`peers.py`).
+"""Time mctg beside the published procedure (`baseline.py`) and other engines.
 
 The first comparison is in float32, and fails unless both sides give the same losses, gradients and
-perplexities. Run it on a quiet machine.
+perplexities. `peers.py` decodes with small models, and `long_prompts.py` reads and writes with a
+chat model on the CPU. Run it on a quiet machine.
 """
 
 import argparse
@@ -14,6 +15,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from unittest.mock import patch
 
+import long_prompts
 import numpy as np
 import peers
 import torch
@@ -68,7 +70,7 @@ class Path:
         onednn = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
         mapping = {onednn: lambda x, w, *_, **__: 2 * math.prod(x) * w[0]}
         with (
-            patch("mctg.lm.packed_weights.has_graph", return_value=False),
+            patch("mctg.lm.decoding.has_graph", return_value=False),
             FlopCounterMode(display=False, custom_mapping=mapping) as counter,
         ):
             units = self.run(self.work[: self.warm_up])
@@ -230,14 +232,23 @@ def against_peers(args: argparse.Namespace) -> dict:
     return {"decoding": rows}
 
 
+def on_long_prompts(args: argparse.Namespace) -> dict:
+    rows = list(long_prompts.compare(args.chat_model))
+    for row in [] if args.json else rows:
+        rates = "   ".join(f"{who} {rate:.2f} texts/s" for who, rate in row["rates"].items())
+        print(f"{row['model']}, {row['work']}, {row['precision']}: {rates}", flush=True)
+    return {"long_prompts": rows}
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="sample")
     parser.add_argument("--backbone", default="distilbert/distilgpt2")
     parser.add_argument("--perplexity-model", default="openai-community/gpt2")
     parser.add_argument("--decoder", action="append", help="a model to time beside the peers")
+    parser.add_argument("--chat-model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--shape", choices=SHAPES, help="random weights for every model")
-    parser.add_argument("--only", choices=("published", "peers"))
+    parser.add_argument("--only", choices=("published", "peers", "long-prompts"))
     parser.add_argument("--updates", type=int, default=4)
     parser.add_argument("--groups", type=int, default=24, help="sets of ten texts to generate")
     parser.add_argument("--repeats", type=int, default=4, help="timed turns of each decoder")
@@ -255,10 +266,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
             named = dict.fromkeys(("bos_token", "unk_token"), "<|endoftext|>")
             AutoTokenizer.from_pretrained(name, **named).save_pretrained(name)
             args.backbone = args.perplexity_model = name
-        if args.only != "peers":
+        if args.only in (None, "published"):
             found |= against_published(dataset, args)
-        if args.only != "published":
+        if args.only in (None, "peers"):
             found |= against_peers(args)
+    if args.only in (None, "long-prompts") and not args.shape:
+        found |= on_long_prompts(args)
     print(json.dumps(found, indent=1) if args.json else found["machine"])
 
 
