@@ -35,12 +35,13 @@ if __name__ == "__main__":
     given = parser.parse_args()
     [table] = [one for one in tables(given.sgd, given.development) if one.name == given.table]
     estimate = mctg.fill(table.dataset, ROWS, only=table.only, dry_run=True).estimate
-    started = time.process_time()
+    started, clock = time.process_time(), time.perf_counter()
     rows = mctg.fill(table.dataset, ROWS, only=table.only, out=given.out).rows
     cost = {
         "estimated_seconds": estimate["seconds"],
+        "seconds": round(time.perf_counter() - clock),
         "processor_seconds": round(time.process_time() - started),
-        "peak_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, 1),
+        "peak_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, 2),
     }
     counts = Counter(dict.fromkeys(table.holes, ROWS))
     repeated = table.worth_of(oversampled(table.seen, counts, seed=0), counts)

@@ -10,7 +10,6 @@ from mctg.core.jobs import Job, JobStore, Workspace
 from mctg.core.settings import JudgeSettings
 from mctg.data.corpus import Corpus
 from mctg.filling.cells import Asked, Verdict
-from mctg.filling.effort import LEAST_CLASSIFIER_UPDATES
 from mctg.filling.setup import LocalSetup
 from mctg.lm.models import WEIGHTS, ModelRef, load_tensors, save_tensors
 from mctg.scoring.contract import Reference
@@ -21,6 +20,9 @@ from mctg.training.loop import Session
 
 _SURE = 0.9
 _UNNATURAL = Verdict(0, "It seems garbled or senseless.", "unnatural")
+# With fewer, a classifier has not learnt to tell the aspects apart. It turns down nearly every text
+# of a cell in which they disagree.
+_LEAST_UPDATES = 200
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,8 +38,7 @@ class TrainClassifier(Job):
 
     def run(self, place: Workspace) -> dict[str, Any]:
         settings, session = self.settings, Session.of(place, self.seed)
-        batches = math.ceil(len(self.corpus) / settings.batch_size)
-        epochs = math.ceil(LEAST_CLASSIFIER_UPDATES / batches)
+        epochs = math.ceil(_LEAST_UPDATES / math.ceil(len(self.corpus) / settings.batch_size))
         settings = settings.model_copy(update={"epochs": max(settings.epochs, epochs)})
         classifier = Classifier.fit(self.corpus, self.model, settings, session, place.device, True)
         save_tensors(place.out / WEIGHTS, classifier.state_dict())

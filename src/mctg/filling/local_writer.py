@@ -36,7 +36,7 @@ _LOCAL_YIELD = 0.35
 # What a text costs, in passes of the backbone over it.
 _TRAINING_PASSES, _CANDIDATE_PASSES = 3, 6
 # Fitting the two checks costs about as much on any table, since their updates are capped.
-_CHECKS_PASSES = 2000
+_CHECKS_PASSES = 4000
 _TIMED_TEXTS = 16
 
 

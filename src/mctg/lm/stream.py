@@ -19,7 +19,7 @@ from mctg.lm.packed_weights import at_positions
 from mctg.lm.prefix import Prefix, hooked
 
 _NAME = "mctg_one_token"
-_ROOM_AHEAD = 16
+_ROOM_AHEAD = 8
 
 
 class Stream:
