@@ -95,9 +95,7 @@ def replayed(table: Table, url: str) -> dict:
         wrong = [t for t, c in rows if c in beside and not any(t == o for o, _ in offered)]
         offered |= {(text, hole): False for text in wrong[:WRONG_ROWS]}
     corpus, cells = table.dataset.corpus, {h: Cell.short_of(0, ROWS, 1) for h in table.holes}
-    writer = ChatWriter(
-        corpus, resolve_setup(None, None, server(url, "plan-0"), 0, "cpu", False, len(corpus))
-    )
+    writer = ChatWriter(corpus, resolve_setup(None, None, server(url, "plan-0"), 0, "cpu", False))
     with job_store(None) as store:
         writer.resume(store)
         writer.make_plan({}, store)

@@ -1,8 +1,7 @@
-import math
-
 import pytest
 import torch
 
+from mctg.core.config import Config
 from mctg.core.grid import Grid
 from mctg.core.jobs import JobStore
 from mctg.data.corpus import Corpus
@@ -31,9 +30,7 @@ class SureOfSadCafe:
 @pytest.fixture
 def checks(models, tmp_path):
     options = {"backbone": models["gpt2"], "judge.model": models["bert"], "natural.enabled": False}
-    return Checks(
-        TABLE, resolve_setup("ctrl", None, options, 0, "cpu", False, len(TABLE)), JobStore(tmp_path)
-    )
+    return Checks(TABLE, resolve_setup("ctrl", None, options, 0, "cpu", False), JobStore(tmp_path))
 
 
 def verdicts(checks, candidates):
@@ -49,15 +46,15 @@ def test_a_local_writers_row_is_trusted_as_far_as_its_least_sure_known_label(che
 
 
 def test_a_small_tables_classifier_gets_enough_updates(checks, monkeypatch):
-    fit, updates = Classifier.fit, []
+    fit, epochs = Classifier.fit, []
 
     def briefly(corpus, ref, settings, *rest):
-        updates.append(settings.epochs * math.ceil(len(corpus) / settings.batch_size))
+        epochs.append(settings.epochs)
         return fit(corpus, ref, settings.model_copy(update={"epochs": 1}), *rest)
 
     monkeypatch.setattr(Classifier, "fit", briefly)
     checks.verdicts([(NEW, ("cafe", "sad"))])
-    assert updates == [200]
+    assert epochs == [200] and Config.load("small").judge.epochs < 200
 
 
 def repeats(table, texts, cell=("cafe", "glad"), lenient=False):

@@ -6,6 +6,7 @@ import torch
 
 from mctg.methods.generator import fit_generator
 from mctg.methods.joint import ContrastSettings, contrast, draw_rivals
+from mctg.training import examples
 from mctg.training.examples import Batch, losses
 from mctg.training.loop import Session
 
@@ -20,10 +21,10 @@ def batch(corpus):
 
 
 @pytest.mark.parametrize("name", JOINT)
-def test_padding_and_the_size_of_a_pass_change_no_loss(build, kind, name, batch):
+def test_padding_and_the_size_of_a_pass_change_no_loss(build, kind, name, batch, monkeypatch):
     method, single = build(name, kind), replace(batch, micro_batch=1)
     whole = [sum(losses(method, one)) for one in (batch, single)]
-    batch, single = (replace(one, pass_tokens=1) for one in (batch, single))
+    monkeypatch.setattr(examples, "_PASS_TOKENS", 1)
     assert [len(list(one.passes())) for one in (batch, single)] == [3, 5]
     torch.testing.assert_close([sum(losses(method, one)) for one in (batch, single)], whole)
 

@@ -10,7 +10,6 @@ from mctg.core.config import SECTIONS, Config, Overrides
 from mctg.core.errors import MctgError
 from mctg.core.settings import FOR_BENCH, GenerationSettings
 from mctg.core.storage import PathLike
-from mctg.filling.effort import sized_to
 from mctg.lm.device import pick_device
 from mctg.lm.language import foreignness
 from mctg.lm.models import ModelRef
@@ -63,7 +62,6 @@ def resolve_setup(
     seed: int,
     device: str,
     trust: bool,
-    rows: int,
 ) -> ChatSetup | LocalSetup:
     pick_device(device)
     method = method or ("in-context" if Config.of(options).overrides.keys() & _SERVER else "fluent")
@@ -80,7 +78,6 @@ def resolve_setup(
     remote = _is_chat_model(ref, saved.recipe.settings if saved else given)
     _refuse_idle_settings(Config.of(given), ref, remote)
     if not remote:
-        config = sized_to(config, rows)
         recipe = saved.recipe if saved else recipes([label], config)[label]
         checks = ModelRef.resolve(config.judge.model), ScorerRecipe.resolve("natural", config)
         shared = ref.name, config, recipe.generation, seed, device, saved

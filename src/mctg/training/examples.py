@@ -17,9 +17,6 @@ _PASS_TOKENS = 1024
 
 class JointSettings(MethodSettings, LoopSettings):
     micro_batch: int = Field(0, ge=0, description="texts whose tokens are averaged; 0 is the batch")
-    pass_tokens: int = Field(
-        _PASS_TOKENS, ge=1, description="the most tokens in a pass, or one micro-batch"
-    )
     dropout: bool = Field(False, description="the backbone's own dropout while training")
     sampled_softmax: bool = Field(False, description="score a sample of the vocabulary; faster")
 
@@ -35,7 +32,6 @@ class Batch:
     seeds: Sequence[int]
     """One a text, for any random choice that a loss makes."""
     micro_batch: int
-    pass_tokens: int = _PASS_TOKENS
 
     def micro_batches(self) -> list[slice]:
         starts = range(0, len(self.tokens), self.micro_batch)
@@ -50,7 +46,7 @@ class Batch:
     def passes(self) -> Iterator["Batch"]:
         """This batch in pieces of bounded size, cut between micro-batches."""
         longest = max(map(len, self.tokens)) * self.micro_batch
-        size = self.micro_batch * max(1, self.pass_tokens // longest)
+        size = self.micro_batch * max(1, _PASS_TOKENS // longest)
         for start in range(0, len(self.tokens), size):
             part = slice(start, start + size)
             yield replace(
@@ -85,5 +81,4 @@ class Examples:
             rivals,
             rng.integers(2**62, size=len(rows)).tolist(),
             self.settings.micro_batch or len(rows),
-            self.settings.pass_tokens,
         )
