@@ -384,27 +384,32 @@ def local_filling() -> ReportTable:
 
 @table
 def speed() -> ReportTable:
-    found = read("speed")
+    found, engines = read("speed"), ("mctg", "generate", "ctranslate2", "llama.cpp")
+    measured = [
+        (
+            f"{work}, {path['unit']}",
+            "distilgpt2" if work != "perplexity" else "gpt2",
+            "float32",
+            rates,
+        )
+        for work, path in found["paths"].items()
+        for rates in [{"mctg": path["mctg"]["rate"], "generate": path["baseline"]["rate"]}]
+    ]
+    for row in found["decoding"]:
+        measured += [
+            ("decoding, tokens/s", row["model"], row["precision"], row["tokens_per_second"])
+        ]
+    for row in found["long_prompts"]:
+        measured += [(f"{row['work']}, texts/s", row["model"], row["precision"], row["rates"])]
     rows = [
         [
-            key,
-            *(f"{path[who]['rate']:.1f} {path['unit']}" for who in ("baseline", "mctg")),
-            f"{found['ratios'][key]:.1f}\N{MULTIPLICATION SIGN}",
+            *(work, model.rpartition("/")[2], precision),
+            *(number(rates.get(who), 0 if "tokens" in work else 2) for who in engines),
+            number(rates["mctg"] / max(r for who, r in rates.items() if who != "mctg"), 2),
         ]
-        for key, path in found["paths"].items()
+        for work, model, precision, rates in measured
     ]
-    return make("Work|Baseline|mctg|Ratio", rows)
-
-
-@table
-def peers() -> ReportTable:
-    rows = []
-    for found in read("speed-decoding")["decoding"]:
-        rates = found["tokens_per_second"]
-        shown = (number(rates.get(who), 0) for who in ("mctg", "ctranslate2", "generate"))
-        ratio = number(rates["mctg"] / rates["ctranslate2"], 2)
-        rows.append([found["model"].partition("/")[2], found["precision"], *shown, ratio])
-    return make("Model|Precision|mctg|CTranslate2|generate|Ratio to CTranslate2", rows, 2)
+    return make("Work|Model|Precision|mctg|transformers|CTranslate2|llama.cpp|Ratio", rows, 3)
 
 
 @table
