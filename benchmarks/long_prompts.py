@@ -7,7 +7,6 @@ They run one after another, each in its own process, after a warm-up on other pr
 """
 
 import multiprocessing
-import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -18,11 +17,11 @@ from pathlib import Path
 import httpx2
 import torch
 from gguf_file import write_gguf
-from peers import TOKENS, TOP_K, convert
+from peers import TOKENS, TOP_K, convert, seconds_of
 
 import mctg
 from mctg.core.memory import reuse_freed_memory
-from mctg.lm.choices import likeliest_parts
+from mctg.lm.choices import likeliest_parts, shared_length
 from mctg.lm.models import ModelRef
 from mctg.scoring.contract import Reference
 from mctg.scoring.readers import Reader, ReaderSettings
@@ -34,20 +33,14 @@ Work = tuple[list[int], list[list[int]], int, int]
 """The shared tokens, each prompt's own, how many tokens to write, and the top k."""
 
 
-def _seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
-
-
 def _apart(work: Callable, *arguments: object):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()
 
 
 def _work(prompts: list[list[int]], tokens: int, top_k: int) -> Work:
-    shared = os.path.commonprefix([prompt[:-1] for prompt in prompts])  # noqa: RUF071
-    return shared, [prompt[len(shared) :] for prompt in prompts], tokens, top_k
+    shared = shared_length(prompts)
+    return prompts[0][:shared], [prompt[shared:] for prompt in prompts], tokens, top_k
 
 
 def _ours(name: str) -> tuple[dict[str, dict[str, float]], dict[str, Work]]:
@@ -71,7 +64,10 @@ def _ours(name: str) -> tuple[dict[str, dict[str, float]], dict[str, Work]]:
             with model.decoding(precision):
                 likeliest_parts(model, prompts, parts)
 
-        seconds[precision] = {"reading": _seconds(read), "writing": _seconds(partial(write, TEXTS))}
+        seconds[precision] = {
+            "reading": seconds_of(read),
+            "writing": seconds_of(partial(write, TEXTS)),
+        }
     written = model.chat_tokens([writer.method.prompt(cell)]) * TEXTS
     return seconds, {
         "reading": _work(prompts, len(reply), 1),

@@ -44,7 +44,7 @@ def _peer_seconds(start: str, *how: object) -> float:
     return time.perf_counter() - started
 
 
-def _seconds(work: Callable[[], object]) -> float:
+def seconds_of(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
@@ -76,7 +76,7 @@ def compare(name: str, repeats: int) -> Iterator[dict]:
             how = (start, folder, "cuda" if device == "cuda" else "cpu", precision, threads)
             timers = {
                 "mctg": partial(
-                    _seconds, partial(generator.generate, asked, TEXTS, options=options)
+                    seconds_of, partial(generator.generate, asked, TEXTS, options=options)
                 ),
                 "ctranslate2": lambda how=how: apart.submit(_peer_seconds, *how).result(),
             }
@@ -84,7 +84,7 @@ def compare(name: str, repeats: int) -> Iterator[dict]:
                 with quiet_transformers():
                     stock = AutoModelForCausalLM.from_pretrained(name, dtype=precision)
                 run = partial(_stock_generate, stock.to(backbone.device), backbone.start)
-                timers["generate"] = partial(_seconds, run)
+                timers["generate"] = partial(seconds_of, run)
             rounds = [{who: timer() for who, timer in timers.items()} for _ in range(repeats + 1)]
             rates = {who: TEXTS * TOKENS / min(r[who] for r in rounds[1:]) for who in timers}
             first = {"first_call_seconds": rounds[0]["mctg"]}

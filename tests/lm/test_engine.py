@@ -10,12 +10,12 @@ import torch
 from torch import nn
 
 from mctg.benchmark.conformance import save_tiny_model
+from mctg.lm.adapters import add_adapter
 from mctg.lm.backbone import Backbone
 from mctg.lm.device import seeded
 from mctg.lm.engine.graph import Graph
 from mctg.lm.engine.steps import Engine
 from mctg.lm.int8 import Int8Product
-from mctg.lm.layers import add_adapter
 from mctg.lm.stream import Stream
 
 WIDE = {"hidden_size": 64, "head_dim": 16, "pad_token_id": 0}

@@ -4,8 +4,9 @@ import torch
 
 import mctg
 from mctg.core.config import Config
+from mctg.lm.adapters import has_adapter
 from mctg.lm.backbone import Backbone
-from mctg.lm.layers import casting_once, has_adapter
+from mctg.lm.layers import casting_once
 from mctg.methods.recipe import recipes
 
 

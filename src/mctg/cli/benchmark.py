@@ -10,6 +10,7 @@ from typer import Argument, Exit, Option
 import mctg
 from mctg.chat.ledger import in_words
 from mctg.cli.options import (
+    PRESET_NAMES,
     Baseline,
     DataFlags,
     Device,
@@ -44,9 +45,7 @@ class PlanFlags:
         list[str] | None,
         Option(help="original, hold-out, acd (the default) or few-shot. Repeatable."),
     ] = None
-    preset: Annotated[
-        str | None, Option(help="demo, quick, small (the default), modern or paper.")
-    ] = None
+    preset: Annotated[str | None, Option(help=f"{PRESET_NAMES}; small is the default.")] = None
     max_splits: Annotated[int | None, Option(help="Run only each protocol's first N.")] = None
     seed: Annotated[int | None, Option(help="The first training seed (0).")] = None
     seeds: Annotated[int | None, Option(help="Repeat training with N seeds (1).")] = None

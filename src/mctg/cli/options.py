@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import mctg
+from mctg.core.config import PRESETS
 from mctg.core.errors import MctgError
 
 Data = Annotated[
@@ -21,10 +22,10 @@ SuiteName = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
-PresetName = Annotated[str, Option("--preset", help="demo, quick, small, modern or paper.")]
+PRESET_NAMES = f"One of {', '.join(PRESETS)}"
+PresetName = Annotated[str, Option("--preset", help=f"{PRESET_NAMES}.")]
 DefaultedPreset = Annotated[
-    str | None,
-    Option("--preset", help="demo, quick, small, modern or paper; fluent's default is modern."),
+    str | None, Option("--preset", help=f"{PRESET_NAMES}; fluent's default is modern.")
 ]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the --out file if it exists.")]

@@ -24,12 +24,10 @@ def likeliest_parts(
 
     The tokens that all prompts start with are read once, and so are those that all choices do.
     """
-    if not prompts:
-        return []
     reply = sum(max(map(len, backbone.encode(choices))) for choices in parts)
     longest = max(map(len, prompts))
     backbone.check_context(longest - 1, reply)
-    shared = max(1, _shared_length(prompts))
+    shared = max(1, shared_length(prompts))
     prefix = backbone.whole_prefix([prompts[0][:shared]])
     order = sorted(range(len(prompts)), key=lambda row: len(prompts[row]))
 
@@ -55,7 +53,7 @@ def _choose(
     places = []
     for choices in parts:
         ways = [backbone.encode([reply + choice for choice in choices]) for reply in replies]
-        forks = list(map(_shared_length, ways))
+        forks = list(map(shared_length, ways))
         leads = [[*u, *own[0][r:fork]] for u, own, r, fork in zip(unread, ways, read, forks)]
         ends = [len(lead) - 1 for lead in leads]
         last = _states(backbone, stream, leads)[range(len(leads)), ends]
@@ -101,7 +99,7 @@ def _states(backbone: Backbone, stream: Stream, rows: Sequence[Tokens]) -> Tenso
     return states
 
 
-def _shared_length(rows: Sequence[Tokens]) -> int:
+def shared_length(rows: Sequence[Tokens]) -> int:
     """How many tokens all rows start with, leaving each at least one."""
     shared = sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*rows)))
     return min(shared, min(map(len, rows)) - 1)

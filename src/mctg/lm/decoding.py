@@ -10,10 +10,10 @@ import psutil
 import torch
 from torch import nn
 
+from mctg.lm.adapters import has_adapter
 from mctg.lm.engine.graph import Graph
 from mctg.lm.engine.steps import Engine, has_graph
 from mctg.lm.int8 import Int8Product
-from mctg.lm.layers import has_adapter
 from mctg.lm.packed_weights import Group, Layer, base, group_layers, joined, pack, warn_if_slow
 
 _ENGINES: ContextVar[tuple[Engine, ...]] = ContextVar("engines", default=())

@@ -1,6 +1,6 @@
-"""The model's linear layers: faster, held in half precision, or with a LoRA adapter."""
+"""The model's linear layers: faster, or held in half precision."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -20,8 +20,6 @@ _VOCABULARY_SLICE = 2048
 _ROW_BLOCK = 16  # oneDNN compiles a kernel for each number of rows, and whole blocks run fastest.
 _CASTS = "_mctg_casts"
 _UNPADDED: ContextVar[tuple[torch.Size, Tensor] | None] = ContextVar("unpadded", default=None)
-
-_MARK = "_mctg_adapter"
 
 
 class _HalfLinear(torch.autograd.Function):
@@ -72,12 +70,13 @@ def skipping_padding(mask: Tensor) -> Iterator[None]:
         _UNPADDED.reset(token)
 
 
-def _layer_output(layer: "Linear | Conv1D", x: Tensor) -> Tensor:
+def on_real_positions(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """A layer's `function` of `x`, left out at the padding within `skipping_padding`."""
     unpadded = _UNPADDED.get()
     if unpadded is None or x.shape[:-1] != unpadded[0]:
-        return _product(layer, x)
+        return function(x)
     shape, rows = unpadded
-    product = _product(layer, x.flatten(0, 1).index_select(0, rows))
+    product = function(x.flatten(0, 1).index_select(0, rows))
     padded = product.new_zeros(shape.numel(), product.shape[1])
     return padded.index_copy_(0, rows, product).view(*shape, -1)
 
@@ -102,7 +101,7 @@ class Linear(nn.Linear):
         return self.weight
 
     def forward(self, input: Tensor) -> Tensor:
-        return _layer_output(self, input)
+        return on_real_positions(partial(_product, self), input)
 
 
 class Conv1D(pytorch_utils.Conv1D):  # type: ignore[misc]
@@ -113,7 +112,7 @@ class Conv1D(pytorch_utils.Conv1D):  # type: ignore[misc]
         return transposed
 
     def forward(self, x: Tensor) -> Tensor:
-        return _layer_output(self, x)
+        return on_real_positions(partial(_product, self), x)
 
 
 class _Gelu(nn.Module):
@@ -222,47 +221,3 @@ class _HeadNll(torch.autograd.Function):
                 start += exps.shape[1]
             weight_grad.index_add_(0, targets, pull, alpha=-1)
         return grad[:, None] * slopes, weight_grad, None, None
-
-
-def tunable_layers(model: Any) -> dict[str, Linear | Conv1D]:
-    """The linear layers that are unfrozen, apart from the output layer."""
-    return {
-        name: layer
-        for name, layer in model.named_modules()
-        if isinstance(layer, Linear | Conv1D)
-        and layer.weight.requires_grad
-        and layer is not model.get_output_embeddings()
-    }
-
-
-def add_adapter(model: Any, rank: int, alpha: float) -> None:
-    """Freeze the model, and give each of its `tunable_layers` a trainable term of low rank:
-    W x + (alpha / rank) B A x."""
-    import peft  # It takes seconds to import, and most runs have no adapter.
-
-    layers = tunable_layers(model)
-    config = peft.LoraConfig(
-        r=rank,
-        lora_alpha=alpha,
-        target_modules=list(layers),
-        fan_in_fan_out=any(isinstance(layer, Conv1D) for layer in layers.values()),
-    )
-    model.requires_grad_(False)
-    peft.inject_adapter_in_model(config, model)
-    for name in layers:
-        vars(model.get_submodule(name))[_MARK] = True
-
-
-def has_adapter(layer: Any) -> bool:
-    """Whether `add_adapter` made this layer. A plug-in's own adapter need not be linear."""
-    return _MARK in vars(layer)
-
-
-@torch.no_grad()
-def merged_matrix(layer: Any) -> Tensor:
-    """[output, input], in float32: the layer's matrix, with its adapter's term if it has one."""
-    if not has_adapter(layer):
-        return torch.as_tensor(layer.matrix).float()
-    [name] = layer.active_adapters
-    term: Tensor = layer.scaling[name] * layer.lora_B[name].weight @ layer.lora_A[name].weight
-    return term.float().add_(layer.base_layer.matrix)

@@ -19,10 +19,11 @@ from torch.nn import functional
 
 from mctg.core.errors import MctgError
 from mctg.core.progress import log
+from mctg.lm.adapters import has_adapter, merged_matrix
 from mctg.lm.cpu.kernels import bfloat16_product
 from mctg.lm.cpu.operators import Product
 from mctg.lm.int8 import Int8Product
-from mctg.lm.layers import Conv1D, Linear, has_adapter, merged_matrix
+from mctg.lm.layers import Conv1D, Linear
 
 Layer = Any
 """A linear layer, or the layer of PEFT's that holds one together with its adapter."""

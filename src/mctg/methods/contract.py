@@ -10,8 +10,8 @@ from mctg.core.grid import Combination, Grid
 from mctg.core.progress import log
 from mctg.core.settings import FrozenSettings, GenerationSettings, MethodSettings
 from mctg.data.corpus import Corpus
+from mctg.lm.adapters import add_adapter, tunable_layers
 from mctg.lm.backbone import Backbone
-from mctg.lm.layers import add_adapter, tunable_layers
 from mctg.lm.models import ModelRef
 from mctg.lm.prefix import Prefix, find_layer
 from mctg.lm.sampler import Request, Step, encode_openings, sample

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar
 
@@ -180,16 +180,15 @@ class Reader(ChatScorer[ReaderSettings]):
     def _ask(self, texts: Sequence[str]) -> list[Answers | None]:
         if self.settings.remote:
             return super()._ask(texts)
-        return list(self._likeliest(texts)) if texts else []
+        return self._likeliest(texts) if texts else []
 
-    def _likeliest(self, texts: Sequence[str]) -> Iterator[Answers]:
+    def _likeliest(self, texts: Sequence[str]) -> list[Answers | None]:
         """A small model seldom keeps to a format, so the likeliest choices make its reply."""
         model, asked = self._model, self.asked.values()
         with model.decoding(self.settings.precision):
             prompts = model.chat_tokens([self.prompt(text) for text in texts])
             found = likeliest_parts(model, prompts, self.reply_parts)
-        for places in found:
-            yield {one.aspect: list(one.choices)[place] for one, place in zip(asked, places)}
+        return [{q.aspect: list(q.choices)[i] for q, i in zip(asked, places)} for places in found]
 
     @property
     def reply_parts(self) -> list[list[str]]:

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from mctg.lm.adapters import has_adapter
 from mctg.lm.engine.graph import Graph, Program
 from mctg.lm.engine.step_graphs import AddProduct, Gpt2Step, LlamaStep
-from mctg.lm.layers import has_adapter
 
 _LLAMAS = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
 
