@@ -5,6 +5,7 @@ import json
 import pytest
 
 import mctg
+from mctg.lm.backbone import Backbone
 from mctg.reporting.headline_tables import headline_tables
 from mctg.scoring.questions import WHAT_SENSE_IS
 from tests.api import prompt_of
@@ -80,8 +81,13 @@ def test_a_text_that_the_reader_fails_on_is_not_held_against_its_writer(read, ap
     ]
 
 
-def test_a_model_on_this_machine_can_read(bench, models):
-    results = bench("real-text", options={"reader.texts": 3}, reader=models["llama"])
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_a_model_on_this_machine_can_read(bench, models, monkeypatch, precision):
+    used, decoding = set(), Backbone.decoding
+    monkeypatch.setattr(Backbone, "decoding", lambda *a: used.add(a[1]) or decoding(*a))
+    options = {"reader.texts": 3, "reader.precision": precision}
+    results = bench("real-text", options=options, reader=models["llama"], device="cpu")
+    assert used == {precision}
     assert [row["reader"]["texts"] for row in results.rows] == [3, 3] and not results.usage
 
 

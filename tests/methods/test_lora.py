@@ -1,10 +1,11 @@
+import peft
 import pytest
 import safetensors.torch
 import torch
 
 import mctg
 from mctg.core.config import Config
-from mctg.lm.adapters import has_adapter
+from mctg.lm.adapters import add_adapter, has_adapter
 from mctg.lm.backbone import Backbone
 from mctg.lm.layers import casting_once
 from mctg.methods.recipe import recipes
@@ -36,6 +37,33 @@ def test_decoding_merges_the_adapter_unless_it_is_switched_off(table, tiny, mode
             with backbone.decoding("float32"):
                 torch.testing.assert_close(backbone.model(ids).logits, found[-1], atol=1e-4, rtol=0)
     assert not torch.allclose(*found, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_loss_and_its_gradient_are_those_of_pefts_own_layer(models, kind, dtype):
+    backbone = Backbone(models[kind], "cpu", dtype).requires_grad_(True)
+    add_adapter(backbone.model, rank=2, alpha=16)
+    tuned, found = [p for p in backbone.parameters() if p.requires_grad], []
+    for parameter in tuned:
+        parameter.data = torch.randn(parameter.shape, generator=torch.manual_seed(0)) / 20
+    for _ in ("ours", "PEFT's"):
+        loss = backbone.nll(backbone.no_prefix(3), [list(range(1, 30)), [5, 6], [7]]).sum()
+        found.append([loss, *torch.autograd.grad(loss, tuned)])
+        for layer in filter(has_adapter, backbone.modules()):
+            layer.__class__ = peft.tuners.lora.Linear
+    error = 1e-4 if dtype == "float32" else 0.05
+    assert all((a - b).norm() <= error * b.norm() for a, b in zip(*found))
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+def test_fluents_frozen_share_of_layers_is_neither_tuned_nor_saved(
+    table, tiny, models, kind, tmp_path, rank
+):
+    options = tiny | {"backbone": models[kind], "lora_rank": rank, "frozen_share": 0.5}
+    generator = mctg.train(table, "fluent", options=options, out=tmp_path / "g")
+    saved = safetensors.torch.load_file(tmp_path / "g" / "weights.safetensors")
+    assert any(".1." in key for key in saved) and not any(".0." in key for key in saved)
+    assert mctg.generate(tmp_path / "g") == generator.generate()
 
 
 def test_casting_frozen_weights_once_changes_no_number(models, kind):
