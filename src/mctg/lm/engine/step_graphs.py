@@ -38,15 +38,16 @@ class StepGraph(ABC):
         graph.input("past", torch.int32)
         graph.input("columns", torch.int32)
         state = graph.input("state0")
-        normed, _ = self._add_and_norm(norms[0], state, graph.op("Sub", state, state))
         for i, layer in enumerate(layers):
-            change = self.attention(i, layer, normed)
-            normed, state = self._add_and_norm(norms[2 * i + 1], state, change)
-            change, names = self.mlp(layer.mlp, normed), [graph.name(), f"state{i + 1}"]
+            change = self.attention(i, layer, self.normed(norms[2 * i], state))
+            state = graph.op("Add", state, change)
+            change = self.mlp(layer.mlp, self.normed(norms[2 * i + 1], state))
+            name = f"state{i + 1}"
             if layer is layers[-1]:
-                names.reverse()
-            normed, state = self._add_and_norm(norms[2 * i + 2], state, change, names)
-            outputs += [f"state{i + 1}", f"longer{2 * i}", f"longer{2 * i + 1}"]
+                self.normed(norms[-1], graph.op("Add", state, change), name)
+            else:
+                [state] = graph.node("Add", [state, change], [name])
+            outputs += [name, f"longer{2 * i}", f"longer{2 * i + 1}"]
         return graph.program(outputs)
 
     def product(self, x: str, *layers: Any) -> str:
@@ -65,18 +66,14 @@ class StepGraph(ABC):
             do_rotary=int(bool(rotation)),
         )[0]
 
-    def _add_and_norm(
-        self, norm: Any, state: str, change: str, names: Sequence[str] = ()
-    ) -> tuple[str, str]:
-        """The sum normalised, and the sum."""
-        normed, total = names or (self.graph.name(), self.graph.name())
-        inputs, outputs = [state, change, norm.weight], [normed, "", "", total]
+    def normed(self, norm: Any, x: str, name: str = "") -> str:
+        """The operator that also adds the residual, SkipLayerNormalization, is far slower."""
+        inputs = [x, norm.weight]
         if isinstance(norm, torch.nn.LayerNorm):
-            kind, inputs, epsilon = "ms.SkipLayerNormalization", [*inputs, norm.bias], norm.eps
+            kind, inputs, epsilon = "LayerNormalization", [*inputs, norm.bias], norm.eps
         else:
-            kind, epsilon = "ms.SkipSimplifiedLayerNormalization", norm.variance_epsilon
-        self.graph.node(kind, inputs, outputs, epsilon=epsilon)
-        return normed, total
+            kind, epsilon = "SimplifiedLayerNormalization", norm.variance_epsilon
+        return self.graph.node(kind, inputs, [name or self.graph.name()], epsilon=epsilon)[0]
 
 
 class Gpt2Step(StepGraph):
@@ -126,5 +123,5 @@ class LlamaStep(StepGraph):
         heads = graph.op("Reshape", joined, torch.tensor([0, -1, own.head_dim]))
         parts = list(graph.node("Split", [heads, counts], [graph.name() for _ in counts], axis=1))
         for i, norm in enumerate((own.q_norm, own.k_norm)):
-            parts[i], _ = self._add_and_norm(norm, parts[i], graph.op("Sub", parts[i], parts[i]))
+            parts[i] = self.normed(norm, parts[i])
         return graph.op("Reshape", graph.op("Concat", *parts, axis=1), torch.tensor([0, 1, -1]))
