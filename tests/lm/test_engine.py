@@ -12,8 +12,8 @@ from torch import nn
 from mctg.benchmark.conformance import save_tiny_model
 from mctg.lm.adapters import add_adapter
 from mctg.lm.backbone import Backbone
+from mctg.lm.cpu.graph import Graph
 from mctg.lm.device import seeded
-from mctg.lm.engine.graph import Graph
 from mctg.lm.engine.steps import Engine
 from mctg.lm.int8 import Int8Product
 from mctg.lm.stream import Stream
@@ -168,7 +168,7 @@ def test_a_model_that_a_plug_in_has_changed_is_left_to_torch(load, change):
 def test_the_engine_reports_to_nobody(tmp_path):
     """With its telemetry on, it would keep a device's id and a queue of events in the cache."""
     code = (
-        "import torch; from mctg.lm.engine.graph import Graph; graph = Graph();"
+        "import torch; from mctg.lm.cpu.graph import Graph; graph = Graph();"
         "out = {graph.op('Neg', graph.input('x')): torch.empty(1)};"
         "graph.program(list(out))({'x': torch.ones(1)}, out); print(*map(float, out.values()))"
     )

@@ -1,6 +1,6 @@
 """What decodes with a model: the engine where it knows the model, or else torch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -11,10 +11,8 @@ import torch
 from torch import nn
 
 from mctg.lm.adapters import has_adapter
-from mctg.lm.engine.graph import Graph
 from mctg.lm.engine.steps import Engine, has_graph
-from mctg.lm.int8 import Int8Product
-from mctg.lm.packed_weights import Group, Layer, base, group_layers, joined, pack, warn_if_slow
+from mctg.lm.packed_weights import Group, base, group_layers, pack, warn_if_slow
 
 _ENGINES: ContextVar[tuple[Engine, ...]] = ContextVar("engines", default=())
 
@@ -63,7 +61,7 @@ class Decoding:
 
     def _start_engine(self, model: Any) -> None:
         rounded = {group.layers[0]: group.rounded for group in self._groups}
-        self._engine = Engine(model, partial(_add_product, rounded), bool(rounded))
+        self._engine = Engine(model, rounded)
         others = [group for group in self._groups if group.layers[0] is not model.lm_head]
         self._groups = [*others, Group([model.lm_head], self._engine.logits)]
 
@@ -90,16 +88,6 @@ def structure(model: nn.Module) -> dict[str, type]:
 def engine_of(body: Any) -> Engine | None:
     """The engine for this model, within `Decoding.use`."""
     return next((engine for engine in _ENGINES.get() if engine.body is body), None)
-
-
-def _add_product(
-    rounded: dict[Layer, Int8Product | None], graph: Graph, x: str, layers: Sequence[Layer]
-) -> str:
-    if product := rounded.get(layers[0]):
-        return product.add_to(graph, x)
-    weight, bias = joined(layers)
-    x = graph.op("MatMul", x, weight.T)
-    return x if bias is None else graph.op("Add", x, bias)
 
 
 def _fingerprint(model: Any) -> list[float]:

@@ -5,9 +5,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from mctg.lm.cpu.graph import Graph
 from mctg.lm.cpu.kernels import INT8_LEVELS, int8_product
 from mctg.lm.cpu.operators import Product
-from mctg.lm.engine.graph import Graph
 
 
 class Int8Product:
@@ -35,10 +35,16 @@ class Int8Product:
         largest = x.abs().amax(-1, keepdim=True).clamp_(min=1e-12)
         # The kernel wants unsigned inputs, so they are raised. The half makes a cast round.
         x.mul_(INT8_LEVELS / largest).add_(INT8_LEVELS + 1.5)
-        product = self._kernel(x.short().byte())
+        return self.scaled_back(self._kernel(x.short().byte()), largest)
+
+    def scaled_back(self, product: Tensor, largest: Tensor) -> Tensor:
         return torch.addcmul(self.bias, product, largest, out=product)
 
     def add_to(self, graph: Graph, x: str) -> str:
+        return graph.op("Add", graph.op("Mul", *self.add_unscaled_to(graph, x)), self.bias)
+
+    def add_unscaled_to(self, graph: Graph, x: str) -> tuple[str, str]:
+        """What `scaled_back` takes."""
         op, zero = graph.op, torch.tensor(INT8_LEVELS + 1).byte()
         step, last = torch.tensor(1 / INT8_LEVELS), torch.tensor([-1])
         x = op("Add", op("Mul", x, self.smoothing), self.shift)
@@ -46,7 +52,7 @@ class Int8Product:
         largest = op("ReduceMax", op("Abs", x), last)
         rounded = op("QuantizeLinear", op("Div", x, largest), step, zero)
         product = op("ms.MatMulIntegerToFloat", rounded, self.weight.T, step, self.scale, zero)
-        return op("Add", op("Mul", product, largest), self.bias)
+        return product, largest
 
     @cached_property
     def _kernel(self) -> Product:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,7 +27,7 @@ _RECORD: ContextVar[list[Tensor] | None] = ContextVar("logits", default=None)
 # Finding the finished texts waits for the device, so a GPU is asked only after this many tokens.
 _TOKENS_BETWEEN_SYNCS = {"cpu": 1, "cuda": 16, "mps": 16}
 
-_GROUP = 4
+_GROUP = 6
 # SplitMix64's constants, as signed integers.
 _GAMMA, _FIRST, _SECOND = (
     constant - 2**64 for constant in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
@@ -258,13 +259,23 @@ def top_k(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """
     (rows, size), groups = logits.shape, logits.shape[1] // _GROUP
     if not logits.is_cpu or groups < 2 * k:
-        return logits.topk(min(k, size), sorted=False)
+        return _largest(logits, min(k, size))
     grouped = groups * _GROUP
     maxima = logits[:, :grouped].unflatten(1, (_GROUP, groups)).amax(1)
     members = top_k(maxima, k)[1][..., None] + torch.arange(0, grouped, groups)
     candidates = torch.cat([members.flatten(1), torch.arange(grouped, size).expand(rows, -1)], 1)
-    top, places = logits.gather(1, candidates).topk(k, sorted=False)
+    top, places = _largest(logits.gather(1, candidates), k)
     return top, candidates.gather(1, places)
+
+
+def _largest(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """NumPy's search uses the processor's vector instructions, and torch's does not."""
+    if not logits.is_cpu:
+        return logits.topk(k, sorted=False)
+    # It is slow among equal values, so no two forbidden tokens keep the same one.
+    apart = logits.detach().maximum(torch.linspace(-3e38, -2e38, logits.shape[1]))
+    places = torch.from_numpy(np.argpartition(apart.numpy(), -k)[:, -k:])
+    return logits.gather(1, places), places
 
 
 def _mix(x: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from mctg.lm.engine.graph import Graph, Program, Value
+from mctg.lm.cpu.graph import Graph, Program, Value
 
 AddProduct = Callable[[Graph, str, Sequence[Any]], str]
 """Adds to a graph the outputs of some linear layers for one input, side by side."""

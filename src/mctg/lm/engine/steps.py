@@ -5,7 +5,7 @@ from Python. ONNX Runtime has them fused, and writes to the KV cache that torch 
 therefore take any step that the engine cannot.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +14,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mctg.lm.adapters import has_adapter
-from mctg.lm.engine.graph import Graph, Program
-from mctg.lm.engine.step_graphs import AddProduct, Gpt2Step, LlamaStep
+from mctg.lm.cpu.graph import Graph, Program
+from mctg.lm.engine.step_graphs import Gpt2Step, LlamaStep
+from mctg.lm.int8 import Int8Product
+from mctg.lm.packed_weights import Layer, joined
 
 _LLAMAS = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
 
@@ -35,11 +37,12 @@ def _head_width(body: Any) -> int:
 
 
 class Engine:
-    """Each of its two programs is built at its first use."""
+    """Each of its two programs is built at its first use. `rounded` has the products that are in
+    int8, each under the first of its layers."""
 
-    def __init__(self, model: Any, product: AddProduct, rounds: bool) -> None:
-        self.body, self._head, self._product = model.base_model, model.lm_head, product
-        self._gpt2, self._rounds = model.config.model_type == "gpt2", rounds
+    def __init__(self, model: Any, rounded: Mapping[Layer, Int8Product | None]) -> None:
+        self.body, self._head, self._rounded = model.base_model, model.lm_head, rounded
+        self._gpt2 = model.config.model_type == "gpt2"
         self._modules: list[nn.Module] = list(self.body.modules())
         self._adapted = [m for m in self._modules if has_adapter(m)]
 
@@ -60,7 +63,7 @@ class Engine:
             for hook in registered.values()
         ]
         return (
-            bool(not self._rounds or positions.all())
+            bool(not self._rounded or positions.all())
             and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
             and not any(layer.disable_adapters for layer in self._adapted)
             # Transformers records states by hooks of its own.
@@ -95,10 +98,20 @@ class Engine:
 
     def logits(self, hidden: Tensor) -> Tensor:
         logits = torch.empty(*hidden.shape[:-1], len(self._head.weight))
-        if logits.numel():
-            program, name = self._logits
-            program({"hidden": hidden.contiguous()}, {name: logits})
-        return logits
+        if not logits.numel():
+            return logits
+        (program, names), largest = self._logits, torch.empty(*hidden.shape[:-1], 1)
+        program({"hidden": hidden.contiguous()}, dict(zip(names, (logits, largest))))
+        # Torch scales them in place, where the graph would copy every logit twice.
+        rounded = self._rounded.get(self._head)
+        return rounded.scaled_back(logits, largest) if rounded else logits
+
+    def _add_product(self, graph: Graph, x: str, layers: Sequence[Layer]) -> str:
+        if rounded := self._rounded.get(layers[0]):
+            return rounded.add_to(graph, x)
+        weight, bias = joined(layers)
+        x = graph.op("MatMul", x, weight.T)
+        return x if bias is None else graph.op("Add", x, bias)
 
     def _rotation(self, embeddings: Tensor, positions: Tensor, capacity: int) -> dict[str, Tensor]:
         """The model's own angles, a row for each text. The operator wants `capacity` or more."""
@@ -109,11 +122,15 @@ class Engine:
         return {"cos": cos, "sin": sin, "angle_rows": torch.arange(len(positions))[:, None]}
 
     @cached_property
-    def _logits(self) -> tuple[Program, str]:
+    def _logits(self) -> tuple[Program, Sequence[str]]:
         graph = Graph()
-        name = self._product(graph, graph.input("hidden"), [self._head])
-        return graph.program([name]), name
+        hidden, rounded = graph.input("hidden"), self._rounded.get(self._head)
+        if rounded:
+            names = list(rounded.add_unscaled_to(graph, hidden))
+        else:
+            names = [self._add_product(graph, hidden, [self._head])]
+        return graph.program(names), names
 
     @cached_property
     def _step(self) -> Program:
-        return (Gpt2Step if self._gpt2 else LlamaStep)(self.body, self._product).program()
+        return (Gpt2Step if self._gpt2 else LlamaStep)(self.body, self._add_product).program()
