@@ -84,7 +84,7 @@ def compare(name: str, repeats: int) -> Iterator[dict]:
                 with quiet_transformers():
                     stock = AutoModelForCausalLM.from_pretrained(name, dtype=precision)
                 run = partial(_stock_generate, stock.to(backbone.device), backbone.start)
-                timers["generate"] = partial(seconds_of, run)
+                timers["transformers"] = partial(seconds_of, run)
             rounds = [{who: timer() for who, timer in timers.items()} for _ in range(repeats + 1)]
             rates = {who: TEXTS * TOKENS / min(r[who] for r in rounds[1:]) for who in timers}
             first = {"first_call_seconds": rounds[0]["mctg"]}

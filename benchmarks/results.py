@@ -384,17 +384,11 @@ def local_filling() -> ReportTable:
 
 @table
 def speed() -> ReportTable:
-    found, engines = read("speed"), ("mctg", "generate", "ctranslate2", "llama.cpp")
-    measured = [
-        (
-            f"{work}, {path['unit']}",
-            "distilgpt2" if work != "perplexity" else "gpt2",
-            "float32",
-            rates,
-        )
-        for work, path in found["paths"].items()
-        for rates in [{"mctg": path["mctg"]["rate"], "generate": path["baseline"]["rate"]}]
-    ]
+    found, engines = read("speed"), ("mctg", "transformers", "ctranslate2", "llama.cpp")
+    measured = []
+    for work, path in found["paths"].items():
+        rates = {"mctg": path["mctg"]["rate"], "transformers": path["baseline"]["rate"]}
+        measured += [(f"{work}, {path['unit']}", path["model"], "float32", rates)]
     for row in found["decoding"]:
         measured += [
             ("decoding, tokens/s", row["model"], row["precision"], row["tokens_per_second"])

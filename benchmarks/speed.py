@@ -208,10 +208,9 @@ def against_published(dataset: mctg.Dataset, args: argparse.Namespace) -> dict:
     paths, ratios = {}, {}
     for key, (unit, make) in makers.items():
         plain, ours = (path.measure(max(products.values())) for path in make())
-        paths[key], ratios[key] = (
-            {"unit": unit, "baseline": plain, "mctg": ours},
-            ours["rate"] / plain["rate"],
-        )
+        model = args.shape or (args.perplexity_model if key == "perplexity" else args.backbone)
+        paths[key] = {"model": model, "unit": unit, "baseline": plain, "mctg": ours}
+        ratios[key] = ours["rate"] / plain["rate"]
         if not args.json:
             rates = (f"{p['rate']:8.2f} {unit} ({p['share']:.0%} of peak)" for p in (plain, ours))
             print(f"{key:<15} {ratios[key]:5.1f}x   baseline {'   mctg '.join(rates)}", flush=True)

@@ -21,7 +21,7 @@ def test_the_peers_are_timed_on_random_weights_of_a_named_shape(monkeypatch, cap
     script["main"](["--shape", "tiny", "--only", "peers", "--repeats", "1", "--json"])
     rows = json.loads(capsys.readouterr().out)["decoding"]
     assert (rows[0]["model"], rows[0]["precision"], len(rows)) == ("tiny", "float32", 2)
-    assert list(rows[0]["tokens_per_second"]) == ["mctg", "ctranslate2", "generate"]
+    assert list(rows[0]["tokens_per_second"]) == ["mctg", "ctranslate2", "transformers"]
 
 
 def test_the_pages_show_the_committed_scores(monkeypatch):

@@ -13,7 +13,7 @@ _NAME = "default"
 
 class _Adapted:
     """Mixed into PEFT's layer, which writes the adapter's term out whole, scales it and then adds
-    it. On a CPU those passes over memory are a fifth of training."""
+    it. Here one product does all three."""
 
     def forward(self: Any, x: Tensor) -> Tensor:
         if self.disable_adapters or self.merged or self.active_adapters != [_NAME]:

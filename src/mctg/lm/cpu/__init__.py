@@ -1,1 +1,1 @@
-"""All that calls torch's undocumented CPU operators, behind one self-test."""
+"""All that calls ONNX Runtime, or torch's undocumented CPU operators."""
