@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 import mctg
 from mctg.bundles.packing import pack
-from mctg.core.memory import reuse_freed_memory
+from mctg.core.memory import tune_memory
 from mctg.core.run_folder import RunFolder
 from mctg.suites.suite import Suite
 
@@ -56,7 +56,7 @@ def main(suite: Suite, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    reuse_freed_memory()
+    tune_memory()
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("mctg").setLevel(logging.INFO)
     main(Suite.find("core"), Path(sys.argv[1]))

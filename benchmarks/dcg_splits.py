@@ -13,7 +13,7 @@ from pathlib import Path
 
 import mctg
 from mctg.core.config import Config
-from mctg.core.memory import reuse_freed_memory
+from mctg.core.memory import tune_memory
 
 SCORES = Path(__file__).parent / "scores" / "dcg-splits.jsonl"
 SPLITS = 10
@@ -50,5 +50,5 @@ def main(out: Path) -> None:
 
 
 if __name__ == "__main__":
-    reuse_freed_memory()
+    tune_memory()
     main(Path(sys.argv[1]))

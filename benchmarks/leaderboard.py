@@ -11,10 +11,10 @@ import results
 from baselines import JOINT, SEEDS
 
 import mctg
-from mctg.core.memory import reuse_freed_memory
+from mctg.core.memory import tune_memory
 
 if __name__ == "__main__":
-    reuse_freed_memory()
+    tune_memory()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("mctg").setLevel(logging.INFO)
     board = mctg.bench(methods="real-text", suite="core", out=sys.argv[1]).to_json()["leaderboard"]

@@ -20,7 +20,7 @@ from gguf_file import write_gguf
 from peers import TOKENS, TOP_K, convert, seconds_of
 
 import mctg
-from mctg.core.memory import reuse_freed_memory
+from mctg.core.memory import tune_memory
 from mctg.lm.choices import likeliest_parts, shared_length
 from mctg.lm.models import ModelRef
 from mctg.scoring.contract import Reference
@@ -44,7 +44,7 @@ def _work(prompts: list[list[int]], tokens: int, top_k: int) -> Work:
 
 
 def _ours(name: str) -> tuple[dict[str, dict[str, float]], dict[str, Work]]:
-    reuse_freed_memory()
+    tune_memory()
     corpus = mctg.load("sample").corpus
     writer = mctg.train("sample", "in-context", options={"backbone": name}, device="cpu")
     model, cell = writer.method.backbone, writer.seen[0]

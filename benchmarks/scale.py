@@ -11,7 +11,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import mctg
-from mctg.core.memory import reuse_freed_memory
+from mctg.core.memory import tune_memory
 
 
 def table(size: int) -> list[dict[str, str]]:
@@ -27,7 +27,7 @@ def table(size: int) -> list[dict[str, str]]:
 
 
 def measure(work: str, method: str, size: int) -> dict[str, object]:
-    reuse_freed_memory()
+    tune_memory()
     options = {} if method == "compose" else {"epochs": 1, "max_updates": 0}
     generator = mctg.train(table(size if work == "train" else 48), method, options=options)
     seconds = generator.training["seconds"]

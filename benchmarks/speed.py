@@ -26,7 +26,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import mctg
 from mctg.benchmark.conformance import save_tiny_model
 from mctg.core.config import Config
-from mctg.core.memory import reuse_freed_memory
+from mctg.core.memory import tune_memory
 from mctg.lm.backbone import Backbone
 from mctg.lm.cpu.kernels import linear
 from mctg.lm.device import describe_machine
@@ -253,7 +253,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--repeats", type=int, default=4, help="timed turns of each decoder")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args(arguments)
-    reuse_freed_memory()
+    tune_memory()
     dataset = mctg.load(args.data)
     found = {"machine": describe_machine("auto"), "data": dataset.name}
     with tempfile.TemporaryDirectory() as scratch:

@@ -18,14 +18,14 @@ from pathlib import Path
 from tables import tables
 
 import mctg
-from mctg.core.memory import reuse_freed_memory
+from mctg.core.memory import tune_memory
 from mctg.data.export import write_table
 from mctg.filling.rehearsal import oversampled
 
 ROWS, REAL_ROWS = 34, 60
 
 if __name__ == "__main__":
-    reuse_freed_memory()
+    tune_memory()
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("mctg").setLevel(logging.INFO)
     parser = argparse.ArgumentParser(description=__doc__)

@@ -14,7 +14,7 @@ from pathlib import Path
 from transformers import AutoTokenizer
 
 import mctg
-from mctg.core.memory import release_garbage, reuse_freed_memory
+from mctg.core.memory import release_garbage, tune_memory
 from mctg.core.storage import json_lines
 
 ROWS, REAL, TOKENS = 1000, 220, 64
@@ -55,7 +55,7 @@ def written(dataset: mctg.Dataset, rng: random.Random) -> Iterator[tuple[str, st
 
 
 if __name__ == "__main__":
-    reuse_freed_memory()
+    tune_memory()
     source, out, *group = sys.argv[1:]
     dataset, rng = mctg.load(source, group=(group or [None])[0]), random.Random(0)
     texts = [*(("real text", text) for text in real_texts(dataset, rng)), *written(dataset, rng)]

@@ -15,7 +15,7 @@ from typing import Any
 from mctg.benchmark.executors import InProcess
 from mctg.core.errors import MctgError, import_extra
 from mctg.core.jobs import Job, Workspace
-from mctg.core.memory import release_garbage, reuse_freed_memory
+from mctg.core.memory import release_garbage, tune_memory
 from mctg.core.progress import log
 from mctg.core.run_folder import RunFolder
 from mctg.core.storage import remove
@@ -43,7 +43,7 @@ def _unpack(files: Files, folder: Path) -> Path:
 def _run_on_worker(
     job: Job, place: Workspace, inputs: Mapping[str, Files]
 ) -> tuple[dict[str, Any], Files]:
-    reuse_freed_memory()
+    tune_memory()
     # Checkpoints outlive the task, so that a retry on the same node goes on from them.
     checkpoints = Path(tempfile.gettempdir(), f"mctg-{getpass.getuser()}", job.name)
     with tempfile.TemporaryDirectory() as scratch:

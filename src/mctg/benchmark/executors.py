@@ -17,7 +17,7 @@ import torch
 
 from mctg.core.errors import MctgError
 from mctg.core.jobs import Job
-from mctg.core.memory import collecting_new_objects_only, reuse_freed_memory
+from mctg.core.memory import collecting_new_objects_only, tune_memory
 from mctg.core.progress import log
 from mctg.core.run_folder import RunFolder
 from mctg.lm.device import available_devices
@@ -149,7 +149,7 @@ def _prepare(
     os.environ.clear()
     os.environ.update(environment)
     torch.set_num_threads(threads)
-    reuse_freed_memory()
+    tune_memory()
 
 
 class Workers:

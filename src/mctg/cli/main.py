@@ -14,7 +14,7 @@ from mctg.cli import benchmark, data, filling, methods, reporting, scoring
 from mctg.cli.options import with_groups
 from mctg.cli.output import plain
 from mctg.core.errors import MctgError
-from mctg.core.memory import reuse_freed_memory
+from mctg.core.memory import tune_memory
 from mctg.core.progress import log, stderr
 from mctg.core.python_terms import IN_A_COMMAND
 
@@ -50,7 +50,7 @@ class _ToStderr(logging.Handler):
 
 
 def main(arguments: list[str] | None = None) -> None:
-    reuse_freed_memory()
+    tune_memory()
     atexit.register(gc.freeze)  # A last collection over all that torch imports takes a second.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may not take every script.
         sys.stdout.reconfigure(errors="replace")

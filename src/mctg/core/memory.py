@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import mmap
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,14 +12,20 @@ from pathlib import Path
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _GLIBC = platform.libc_ver()[0] == "glibc"
 _STATM = Path("/proc/self/statm")
+_KERNEL_CACHES, _KERNELS_KEPT = ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"), "64"
 
 
-def reuse_freed_memory() -> None:
-    """Have glibc keep freed blocks instead of handing them back to the kernel.
+def tune_memory() -> None:
+    """Set how the whole process uses memory, which importing mctg never does.
 
-    By default each large tensor is mapped afresh, and on a CPU the page faults can cost as much
-    as the arithmetic. The setting is process-wide, so importing mctg never makes it.
+    Glibc is to keep freed blocks. By default each large tensor is mapped afresh, and on a CPU the
+    page faults can cost as much as the arithmetic.
+
+    Torch and oneDNN are to keep few kernels. They compile one for each shape of a product, batches
+    of text seldom share a shape, and the 1,024 that each would keep cost most of a GiB.
     """
+    for name in _KERNEL_CACHES:
+        os.environ.setdefault(name, _KERNELS_KEPT)
     if _GLIBC:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
