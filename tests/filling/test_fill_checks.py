@@ -8,7 +8,6 @@ from mctg.data.corpus import Corpus
 from mctg.filling.checks import Checks
 from mctg.filling.duplicates import Duplicates
 from mctg.filling.setup import resolve_setup
-from mctg.lm.models import ModelRef
 from mctg.training.classifier import Classifier
 from tests.api import made_up
 
@@ -31,30 +30,7 @@ class SureOfSadCafe:
 @pytest.fixture
 def checks(models, tmp_path):
     options = {"backbone": models["gpt2"], "judge.model": models["bert"], "natural.enabled": False}
-    setup = resolve_setup("ctrl", None, options, 0, "cpu", False, len(TABLE))
-    return Checks(TABLE, setup, JobStore(tmp_path))
-
-
-@pytest.mark.parametrize(
-    ("rows", "preset", "options", "shorter"),
-    [
-        (600, None, {}, True),
-        (600, None, {"strength": 2, "judge.epochs": 1}, True),
-        (599, None, {}, False),
-        (600, "modern", {}, False),
-        (600, None, {"backbone": "another"}, False),
-        (600, None, {"lora_rank": 0}, False),
-        (600, None, {"fluent.epochs": 3}, False),
-    ],
-)
-def test_a_large_table_gets_shorter_training_unless_the_user_has_chosen(
-    models, monkeypatch, rows, preset, options, shorter
-):
-    tiny = ModelRef.resolve(models["llama"])
-    monkeypatch.setattr(ModelRef, "resolve", lambda *_: tiny)
-    settings = resolve_setup(None, preset, options, 0, "cpu", False, rows).recipe.settings
-    found = [settings[name] for name in ("frozen_share", "epochs", "learning_rate")]
-    assert found == ([0.5, 2, 2e-3] if shorter else [0, 3, 5e-4])
+    return Checks(TABLE, resolve_setup("ctrl", None, options, 0, "cpu", False), JobStore(tmp_path))
 
 
 def verdicts(checks, candidates):

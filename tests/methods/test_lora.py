@@ -55,17 +55,6 @@ def test_the_loss_and_its_gradient_are_those_of_pefts_own_layer(models, kind, dt
     assert all((a - b).norm() <= error * b.norm() for a, b in zip(*found))
 
 
-@pytest.mark.parametrize("rank", [0, 2])
-def test_fluents_frozen_share_of_layers_is_neither_tuned_nor_saved(
-    table, tiny, models, kind, tmp_path, rank
-):
-    options = tiny | {"backbone": models[kind], "lora_rank": rank, "frozen_share": 0.5}
-    generator = mctg.train(table, "fluent", options=options, out=tmp_path / "g")
-    saved = safetensors.torch.load_file(tmp_path / "g" / "weights.safetensors")
-    assert any(".1." in key for key in saved) and not any(".0." in key for key in saved)
-    assert mctg.generate(tmp_path / "g") == generator.generate()
-
-
 def test_casting_frozen_weights_once_changes_no_number(models, kind):
     backbone, ids = Backbone(models[kind]), torch.tensor([[5, 6, 7]])
     with torch.autocast("cpu", torch.bfloat16):

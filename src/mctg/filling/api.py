@@ -120,7 +120,7 @@ def fill(
         return FillResult([], [], dataset=dataset)
 
     options = merge_overrides(options, {"model": model})
-    setup = resolve_setup(method, preset, options, seed, device, trust, len(corpus))
+    setup = resolve_setup(method, preset, options, seed, device, trust)
     _check_steps(setup, rehearsal)
     table, fields = (
         replace(corpus, grid=grid),

@@ -8,7 +8,7 @@ from pathlib import Path
 from mctg.chat.settings import SAMPLING
 from mctg.core.config import SECTIONS, Config, Overrides
 from mctg.core.errors import MctgError
-from mctg.core.settings import FOR_BENCH, GenerationSettings, LoopSettings
+from mctg.core.settings import FOR_BENCH, GenerationSettings
 from mctg.core.storage import PathLike
 from mctg.lm.device import pick_device
 from mctg.lm.language import foreignness
@@ -23,19 +23,6 @@ from mctg.scoring.registry import ScorerRecipe
 
 # A request for many rows takes longer, and has room for more examples, than one for a single text.
 _FOR_A_CHAT_MODEL = {"in-context.timeout": 600, "in-context.shots": 24}
-
-# On SmolLM2-135M this fits a table as well as fluent's own training does, for half of the work. A
-# smaller table gives it too few updates.
-_ROWS_FOR_SHORTER_TRAINING = 600
-_SHORTER_TRAINING = {
-    "frozen_share": 0.5,
-    "epochs": 2,
-    "learning_rate": 2e-3,
-    "sampled_softmax": True,
-    "validation": 0.0,
-}
-_OWN_TRAINING = {"backbone", "lora_rank", "lora_alpha", "frozen_share", *LoopSettings.model_fields}
-"""Whoever sets one of these gets fluent's own training, since that rate suits no other."""
 
 _SERVER = {"model", "endpoint"}
 
@@ -75,16 +62,12 @@ def resolve_setup(
     seed: int,
     device: str,
     trust: bool,
-    rows: int,
 ) -> ChatSetup | LocalSetup:
     pick_device(device)
     method = method or ("in-context" if Config.of(options).overrides.keys() & _SERVER else "fluent")
     if not isinstance(method, Generator) and _is_saved(os.fspath(method)):
         method = load_generator(method, device=device, trust=trust)
     config = Config.load(preset or ("modern" if method == "fluent" else "small"), options)
-    as_it_comes = not preset and _OWN_TRAINING.isdisjoint(config.given("fluent"))
-    if method == "fluent" and as_it_comes and rows >= _ROWS_FOR_SHORTER_TRAINING:
-        config = config.with_defaults({"fluent": _SHORTER_TRAINING})
     saved = _adjusted(method, config) if isinstance(method, Generator) else None
     label = method.recipe.method.name if isinstance(method, Generator) else os.fspath(method)
     if label in DESCRIPTIONS:

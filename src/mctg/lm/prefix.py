@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import takewhile
 from typing import Any
 
 import torch
@@ -35,14 +34,6 @@ def find_layer(body: Any, layer: int) -> nn.Module:
     if (stack := next(stacks, None)) is None:
         raise MctgError(f"{body.config.model_type} has no separate layers. Name another model.")
     return stack[layer]
-
-
-def freeze_lowest(body: Any, share: float) -> None:
-    """Leave this share of the layers as they are, and the embeddings below them."""
-    if count := int(share * body.config.num_hidden_layers):
-        tuned = next(find_layer(body, count).parameters())
-        for parameter in takewhile(lambda p: p is not tuned, body.parameters()):
-            parameter.requires_grad_(False)
 
 
 @contextmanager

@@ -30,7 +30,7 @@ from mctg.core.grid import Combination, distance, nearest
 from mctg.core.settings import GenerationSettings
 from mctg.data.corpus import Corpus
 from mctg.lm.batches import Tokens
-from mctg.lm.prefix import Prefix, freeze_lowest
+from mctg.lm.prefix import Prefix
 from mctg.lm.sampler import Request, Step, sample, top_k
 from mctg.lm.stream import Stream, without_gaps
 from mctg.methods.drafts import DraftPolicy
@@ -61,7 +61,6 @@ class FluentSettings(JointSettings):
     max_updates: int = Field(200, ge=0, description="cap on updates; 0 is none")
     lora_rank: int = Field(16, ge=0, description="of the adapter; 0 tunes every weight")
     lora_alpha: float = Field(128.0, gt=0, description="the adapter is scaled by alpha / rank")
-    frozen_share: float = Field(0.0, ge=0, lt=1, description="of the layers, from the lowest on")
     strength: float = Field(3.0, ge=0, description="0 is no control, 1 as trained, more guides")
     strengths: dict[str, NonNegativeFloat] = Field(default_factory=dict, description="by aspect")
     memory: float = Field(0.9, ge=0, le=1, description="evidence kept from one token to the next")
@@ -86,7 +85,6 @@ class Fluent(JointMethod):
 
     def build(self) -> None:
         self.backbone.requires_grad_(True)
-        freeze_lowest(self.backbone.body, self.settings.frozen_share)
 
     def check(self, generation: GenerationSettings) -> None:
         super().check(generation)

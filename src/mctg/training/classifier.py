@@ -1,6 +1,7 @@
 """A pretrained text encoder, and a classifier of every aspect on top of it."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from mctg.data.corpus import Corpus
 from mctg.lm.batches import Tokens, by_length, masked_mean, pad
 from mctg.lm.device import pick_device, seeded
 from mctg.lm.models import ModelRef, shared_tokenizer
-from mctg.lm.prefix import freeze_lowest
+from mctg.lm.prefix import find_layer
 from mctg.lm.sampler import Step
 from mctg.training.loop import Session, Update, descend, optimise
 from mctg.training.schedule import similar_lengths
@@ -40,6 +41,13 @@ class Encoder(nn.Module):
         if model.config.is_encoder_decoder:
             raise MctgError(f"{ref.name} is an encoder-decoder. Name an encoder, such as BERT.")
         return cls(model, shared_tokenizer(ref), max_tokens)
+
+    def freeze(self, share: float) -> None:
+        """Leave this share of the layers as they are, and the embeddings below them."""
+        if count := int(share * self.model.config.num_hidden_layers):
+            tuned = next(find_layer(self.model, count).parameters())
+            for parameter in takewhile(lambda p: p is not tuned, self.model.parameters()):
+                parameter.requires_grad_(False)
 
     def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         encoded = self.tokenizer(list(texts), truncation=True, max_length=self.max_tokens)
@@ -114,7 +122,7 @@ class Classifier(nn.Module):
         """
         with seeded(session.seed):
             self = cls(Encoder.pretrained(ref, settings.max_tokens, device), corpus.grid)
-        freeze_lowest(self.encoder.model, settings.frozen_share)
+        self.encoder.freeze(settings.frozen_share)
         tokens = self.encoder.tokenize(corpus.texts)
         labels = labels_of(corpus, self.head.weight.device)
         offsets = torch.zeros(len(corpus), sum(corpus.grid.shape), device=labels.device)
