@@ -374,12 +374,13 @@ def local_filling() -> ReportTable:
     rows = [
         [
             line["data"],
+            str(line["seed"]),
             *(number(line[name], 2) for name in ("worth", "oversampling")),
             *(f"{line[name]['kept']} of {line[name]['texts']}" for name in ("read", "real_read")),
         ]
         for line in lines("fill-local")
     ]
-    return make("Table|Worth|Oversampling's|Kept|Real rows kept", rows)
+    return make("Table|Seed|Worth|Oversampling's|Kept|Real rows kept", rows)
 
 
 @table

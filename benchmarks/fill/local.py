@@ -1,6 +1,6 @@
 """What the rows of `fill`'s local writer are worth, beside oversampling.
 
-    python benchmarks/fill/local.py SGD.csv TABLE OUT [--development]
+    python benchmarks/fill/local.py SGD.csv TABLE OUT [--development] [--seed N]
 
 It fills the holes of TABLE into OUT, and writes OUT.sheet.csv, in which those rows are shuffled
 among real ones, for a blind reading.
@@ -32,11 +32,12 @@ if __name__ == "__main__":
     for name in ("sgd", "table", "out"):
         parser.add_argument(name)
     parser.add_argument("--development", action="store_true")
+    parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     [table] = [one for one in tables(given.sgd, given.development) if one.name == given.table]
     estimate = mctg.fill(table.dataset, ROWS, only=table.only, dry_run=True).estimate
     started, clock = time.process_time(), time.perf_counter()
-    rows = mctg.fill(table.dataset, ROWS, only=table.only, out=given.out).rows
+    rows = mctg.fill(table.dataset, ROWS, only=table.only, out=given.out, seed=given.seed).rows
     cost = {
         "estimated_seconds": estimate["seconds"],
         "seconds": round(time.perf_counter() - clock),
@@ -46,7 +47,7 @@ if __name__ == "__main__":
     counts = Counter(dict.fromkeys(table.holes, ROWS))
     repeated = table.worth_of(oversampled(table.seen, counts, seed=0), counts)
     found = {"worth": table.worth(rows), "oversampling": repeated}
-    print(json.dumps({"data": table.name, "rows": len(rows), **found, **cost}))
+    print(json.dumps({"data": table.name, "seed": given.seed, "rows": len(rows), **found, **cost}))
     rng = random.Random(0)
     texts = [row["text"] for row in rows] + rng.sample(
         table.test.only(table.holes).texts, REAL_ROWS

@@ -8,6 +8,7 @@ from mctg.data.corpus import Corpus
 from mctg.filling.checks import Checks
 from mctg.filling.duplicates import Duplicates
 from mctg.filling.setup import resolve_setup
+from mctg.lm.models import ModelRef
 from mctg.training.classifier import Classifier
 from tests.api import made_up
 
@@ -92,3 +93,26 @@ def test_a_chat_model_may_change_a_rows_label_by_a_word():
     text, cell = "A fine old hotel.", ("hotel", "sad")
     table = Corpus.build(GRID, ["A fine old hotel, no."], [("hotel", "glad")])
     assert [repeats(table, [text], cell, lenient)[0] for lenient in (False, True)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("vnni", "method", "preset", "options", "precision"),
+    [
+        (True, None, None, {}, "int8"),
+        (True, "fluent", None, {"strength": 2}, "int8"),
+        (False, None, None, {}, "float32"),
+        (True, "compose", None, {}, "float32"),
+        (True, None, "modern", {}, "float32"),
+        (True, None, None, {"backbone": "another"}, "float32"),
+        (True, None, None, {"generation.precision": "float32"}, "float32"),
+        (True, None, None, {"fluent.generation.precision": "float32"}, "float32"),
+    ],
+)
+def test_the_default_writer_decodes_in_int8_where_that_is_quick_and_close(
+    models, monkeypatch, vnni, method, preset, options, precision
+):
+    tiny = ModelRef.resolve(models["llama"])
+    monkeypatch.setattr(ModelRef, "resolve", lambda *_: tiny)
+    monkeypatch.setattr("mctg.filling.setup.HAS_VNNI", vnni)
+    setup = resolve_setup(method, preset, options, 0, "cpu", False)
+    assert setup.recipe.generation.precision == precision

@@ -10,6 +10,7 @@ from mctg.core.config import SECTIONS, Config, Overrides
 from mctg.core.errors import MctgError
 from mctg.core.settings import FOR_BENCH, GenerationSettings
 from mctg.core.storage import PathLike
+from mctg.lm.cpu.kernels import HAS_VNNI
 from mctg.lm.device import pick_device
 from mctg.lm.language import foreignness
 from mctg.lm.models import ModelRef
@@ -63,11 +64,14 @@ def resolve_setup(
     device: str,
     trust: bool,
 ) -> ChatSetup | LocalSetup:
-    pick_device(device)
+    quick_int8 = pick_device(device).type == "cpu" and HAS_VNNI
     method = method or ("in-context" if Config.of(options).overrides.keys() & _SERVER else "fluent")
     if not isinstance(method, Generator) and _is_saved(os.fspath(method)):
         method = load_generator(method, device=device, trust=trust)
     config = Config.load(preset or ("modern" if method == "fluent" else "small"), options)
+    if method == "fluent" and quick_int8 and not preset and "backbone" not in config.given(method):
+        # On this backbone it nearly halves the time of writing, and the rows are as good.
+        config = config.with_defaults({"generation.precision": "int8"})
     saved = _adjusted(method, config) if isinstance(method, Generator) else None
     label = method.recipe.method.name if isinstance(method, Generator) else os.fspath(method)
     if label in DESCRIPTIONS:

@@ -41,7 +41,7 @@ from mctg.training.examples import Examples, JointSettings
 from mctg.training.loop import Session, Stats
 
 _CANDIDATES = 200
-_CPU_ROWS = 384
+_CPU_ROWS = 256
 _LEAST_BATCH = 16
 _OPENING_TOKENS = 5
 _PART = "\N{REPLACEMENT CHARACTER}"  # What a part of a character decodes to.
