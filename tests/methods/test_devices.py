@@ -57,8 +57,9 @@ class HostReads(TorchFunctionMode):
 
 
 @pytest.mark.parametrize("name", ["ctrl", "compose", "mean-difference", "in-context", "pplm"])
-def test_no_token_is_copied_to_the_host_as_it_is_drawn(fit, requests, kind, name):
+def test_no_token_is_copied_to_the_host_as_it_is_drawn(fit, requests, monkeypatch, kind, name):
     generator, counts = fit(name, kind), []
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)  # Take a GPU's branches.
     for tokens in (6, 6, 12):
         options = {"max_tokens": tokens, "stop_at_end": False, "no_repeat_ngram": 2}
         longer = generator.with_options({"generation": options} | ONE_DRAFT.get(name, {}))
