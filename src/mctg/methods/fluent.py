@@ -41,7 +41,6 @@ from mctg.training.examples import Examples, JointSettings
 from mctg.training.loop import Session, Stats
 
 _CANDIDATES = 200
-_CPU_ROWS = 256
 _LEAST_BATCH = 16
 _OPENING_TOKENS = 5
 _PART = "\N{REPLACEMENT CHARACTER}"  # What a part of a character decodes to.
@@ -112,8 +111,8 @@ class Fluent(JointMethod):
 
     def write(self, requests: Sequence[Request], generation: GenerationSettings) -> list[str]:
         contrast = _Contrast(self, {request: self.mixtures(request) for request in requests})
-        passes = _CPU_ROWS if self.backbone.device.type == "cpu" else self.max_rows
-        steering = (contrast.prefix, contrast.scores, passes // contrast.width, contrast.width)
+        rows = self.max_rows // contrast.width
+        steering = (contrast.prefix, contrast.scores, rows, contrast.width)
         texts = sample(self.backbone, requests, generation, *steering)
         return [self.backbone.decode(tokens) for tokens in texts]
 
